@@ -1,0 +1,3 @@
+from reprobundle.cli import main
+
+main()

@@ -1,0 +1,86 @@
+"""What was seen of the operators in a run."""
+
+from typing import Annotated, Literal
+
+from reprobundle.bundle.model.base import Count, Layout, Place, Record, RelativePath, Side, about, matching
+
+OperatorName = Annotated[str, matching(r"\w+\.\w+\.\w+")]
+Kind = Literal[
+    "wrong",
+    "unspecified",
+    "varies",
+    "random",
+    "low_precision",
+    "uninitialised",
+    "unsynchronised",
+    "nan",
+    "unaudited",
+]
+
+
+class StoredTensor(Record, frozen=True):
+    """A tensor, as a view of stored bytes. Tensors that name one storage overlap as they did in the run."""
+
+    storage: Annotated[Annotated[str, matching(r"\d+")], about("The key of its bytes in the safetensors file.")]
+    dtype: Annotated[Annotated[str, matching(r"\w+")], about("The torch dtype.")]
+    shape: Annotated[list[Count], about("The size of each dimension.")]
+    strides: Annotated[list[Count], about("The step of each dimension, in elements.")]
+    offset: Annotated[Count, about("Where it starts in the storage, in elements.")]
+
+
+class Value(Record, frozen=True, omit_defaults=True):
+    """An operator's argument or output. At most one key is set, and none means None."""
+
+    tensor: Annotated[StoredTensor | None, about("A tensor.")] = None
+    items: Annotated["list[Value] | None", about("A list.")] = None
+    plain: Annotated[bool | int | str | None, about("A boolean, an integer or a string.")] = None
+    number: Annotated[str | None, about("A float or complex number as Python writes it, since JSON has no NaN.")] = None
+    constant: Annotated[str | None, about("A dtype, layout or memory format: an attribute of torch.")] = None
+
+
+class Evidence(Record, frozen=True):
+    """One call of a suspect operator, kept so that any machine can judge it again."""
+
+    member: Annotated[RelativePath, about("The safetensors file in the bundle that holds the storages.")]
+    arguments: Annotated[dict[str, Value], about("The arguments before the call, by their names in the schema.")]
+    outputs: Annotated[dict[str, Value], about("What it returned, by position, and what it changed, by name.")]
+    sliced: Annotated[bool, about("Whether the call was too large, and this is a part that still fails.")]
+    tf32: Annotated[bool, about("Whether the call was allowed to use TF32.")]
+    architecture: Annotated[str, about("The chip that ran it, or cpu.")]
+
+
+class Fault(Record, frozen=True):
+    """How far an output is from its reference."""
+
+    output: Annotated[str, about("Which output: a position, or the name of the argument that was changed.")]
+    wrong_elements: Annotated[Count, about("How many elements are beyond their bound.")]
+    elements: Annotated[Count, about("How many elements the output has.")]
+    index: Annotated[list[Count], about("The position of the worst element.")]
+    expected: Annotated[str, about("The reference's value there.")]
+    actual: Annotated[str, about("The operator's value there.")]
+    times_bound: Annotated[float | None, about("That error over its bound, or null if exact or not finite.")]
+    confirmed_by: Annotated[str | None, about("The independent reference that shows this side wrong, if any.")]
+
+
+class Observation(Record, frozen=True):
+    """Something that an operator did which could explain a difference, where it first happened."""
+
+    kind: Annotated[Kind, about("What it did. docs/format.md explains each kind.")]
+    operator: Annotated[OperatorName, about("Such as aten.mm.default.")]
+    device: Annotated[Side, about("Where it ran.")]
+    detail: Annotated[str, about("The particulars, in words.")]
+    place: Annotated[Place | None, about("The script's line. For a backward operator, that of its forward call.")]
+    module: Annotated[str | None, about("The path of the torch.nn.Module that called it.")]
+    inputs: Annotated[list[Layout], about("Its tensor arguments.")]
+    hits: Annotated[Count, about("In how many calls this was seen.")] = 1
+    calls: Annotated[Count, about("How often the operator was called on that device.")] = 1
+    fault: Annotated[Fault | None, about("For a wrong result, how wrong.")] = None
+    evidence: Annotated[Evidence | None, about("For a wrong result, the call itself, unless it was too large.")] = None
+
+
+class Watch(Record, frozen=True):
+    """The operators of a traced or audited run."""
+
+    calls: Annotated[Count, about("Operator calls that computed something on the run's device.")]
+    audited: Annotated[Count, about("How many of those were held against a reference.")]
+    observations: Annotated[list[Observation], about("What stood out, in order of first occurrence.")]

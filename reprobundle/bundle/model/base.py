@@ -1,0 +1,47 @@
+"""What all records share."""
+
+from typing import Annotated, Literal
+
+from msgspec import Meta, Struct
+
+FORMAT_VERSION = 1
+
+
+class Record(Struct, frozen=True, forbid_unknown_fields=True):
+    pass
+
+
+def about(description: str) -> Meta:
+    return Meta(description=description)
+
+
+def matching(pattern: str) -> Meta:
+    # `$` alone lets a final newline through.
+    return Meta(pattern=rf"^(?:{pattern})$(?!\n)")
+
+
+_PART = r"(?!\.\.?(?:/|$))[^/\\\x00-\x1f]+"
+RelativePath = Annotated[str, matching(rf"{_PART}(?:/{_PART})*")]
+RelativeFolder = Annotated[str, matching(rf"\.|{_PART}(?:/{_PART})*")]
+Sha256 = Annotated[str, matching("[0-9a-f]{64}")]
+Count = Annotated[int, Meta(ge=0, le=2**63 - 1)]
+Side = Literal["cpu", "gpu"]
+
+
+class Place(Record, frozen=True):
+    """A line of the script or of one of its local modules."""
+
+    file: Annotated[str, about("The file, relative to the bundle's files.")]
+    line: Annotated[int, about("The line number, from 1.")]
+
+    def __str__(self) -> str:
+        return f"{self.file}:{self.line}"
+
+
+class Layout(Record, frozen=True):
+    """How a tensor argument lay in memory."""
+
+    name: Annotated[str, about("The argument's name in the operator's schema.")]
+    dtype: Annotated[str, about("The torch dtype, such as float32.")]
+    shape: Annotated[list[Count], about("The size of each dimension.")]
+    strides: Annotated[list[Count], about("The step of each dimension, in elements.")]

@@ -1,0 +1,66 @@
+"""The index of a bundle."""
+
+from typing import Annotated, Literal
+
+from reprobundle.bundle.model.base import Count, Record, RelativeFolder, RelativePath, Sha256, about, matching
+from reprobundle.bundle.model.environment import Environment
+from reprobundle.bundle.model.runs import Run, Seed
+from reprobundle.bundle.model.verdict import Verdict
+
+
+class Command(Record, frozen=True):
+    """What to run. Paths are relative to the bundle's files."""
+
+    script: Annotated[RelativePath | None, about("The script, or null for a module.")]
+    module: Annotated[Annotated[str, matching(r"\w+(?:\.\w+)*")] | None, about("The module given with -m, or null.")]
+    arguments: Annotated[list[Annotated[str, matching(r"[^\x00]*")]], about("The script's arguments.")]
+    folder: Annotated[RelativeFolder, about("The working directory.")]
+    python_path: Annotated[list[RelativeFolder], about("Other folders that local modules were imported from.")]
+
+
+class HubFile(Record, frozen=True):
+    """A file of a hub repository."""
+
+    path: Annotated[RelativePath, about("Its path in the repository.")]
+    size: Annotated[Count, about("Its size in bytes.")]
+    sha256: Annotated[Sha256, about("The hash of its content.")]
+
+
+class HubModel(Record, frozen=True):
+    """A Hugging Face repository that the script read. Its files are fetched at replay, not packed."""
+
+    id: Annotated[Annotated[str, matching(r"\w[\w.-]*(?:/\w[\w.-]*)?")], about("Such as google/flan-t5-small.")]
+    commit: Annotated[Annotated[str, matching("[0-9a-f]{40}")], about("The commit that was read.")]
+    revisions: Annotated[list[RelativePath], about("The branches and tags that pointed at that commit.")]
+    files: Annotated[list[HubFile], about("The files that were read.")]
+
+
+class Seeds(Record, frozen=True):
+    """The random state that the script started from. Each run lists the seeds that the script set itself."""
+
+    start: Annotated[Seed, about("Given to Python, NumPy and torch before the script's first line.")]
+    chosen_by: Annotated[Literal["user", "reprobundle"], about("Whether it came from --seed or was drawn at random.")]
+
+
+class Member(Record, frozen=True):
+    """A file in the archive."""
+
+    size: Annotated[Count, about("Its size in bytes.")]
+    sha256: Annotated[Sha256, about("The hash of its content.")]
+
+
+class Manifest(Record, frozen=True, kw_only=True):
+    """The manifest.json of a reprobundle."""
+
+    format_version: Annotated[Literal[1], about("The version of the bundle format.")]
+    written_by: Annotated[str, about("The version of reprobundle that wrote it.")]
+    environment: Annotated[Environment, about("The reporter's machine.")]
+    command: Annotated[Command, about("What the reporter ran.")]
+    files: Annotated[list[RelativePath], about("Sources and inputs as the script found them, stored under files/.")]
+    folders: Annotated[list[RelativePath], about("Folders that existed and that the script listed or wrote into.")]
+    models: Annotated[list[HubModel], about("The hub repositories that the script read.")]
+    seeds: Annotated[Seeds, about("The starting random state.")]
+    lacks: Annotated[list[str], about("What the script used that the bundle does not hold.")]
+    runs: Annotated[list[Run], about("The reporter's runs. The first is the one in their own folder.")]
+    verdict: Annotated[Verdict | None, about("The diagnosis on the reporter's machine, or null if none was made.")]
+    members: Annotated[dict[RelativePath, Member], about("Every other file in the archive.")]

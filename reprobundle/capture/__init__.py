@@ -1,0 +1,1 @@
+"""From a script on the reporter's machine to a bundle."""

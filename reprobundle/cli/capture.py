@@ -1,0 +1,130 @@
+import os
+import shlex
+import sys
+from pathlib import Path
+
+import click
+
+from reprobundle import progress
+from reprobundle.cli.options import SECONDS
+from reprobundle.errors import BadInputError
+
+
+class _PythonLikeCommand(click.Command):
+    """As for python, everything after `-m MODULE` belongs to the module."""
+
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        takes_value = {name for p in self.params if isinstance(p, click.Option) and not p.is_flag for name in p.opts}
+        position = 0
+        while position < len(args) and args[position].startswith("-") and args[position] != "--":
+            if args[position] == "-m" and position + 2 < len(args):
+                return super().parse_args(ctx, [*args[: position + 2], "--", *args[position + 2 :]])
+            position += 2 if args[position] in takes_value else 1
+        return super().parse_args(ctx, args)
+
+
+@click.command(cls=_PythonLikeCommand, context_settings={"allow_interspersed_args": False})
+@click.option(
+    "-o",
+    "--output",
+    type=click.Path(dir_okay=False, path_type=Path),
+    help="The bundle to write. [default: SCRIPT.repro.zip]",
+)
+@click.option("-m", "module", metavar="MODULE", help="Run a module instead of a script, as python -m does.")
+@click.option("--quick", is_flag=True, help="Stop after the first run, with no diagnosis.")
+@click.option(
+    "--python", metavar="EXE", help="The interpreter that has your torch. [default: the one running reprobundle]"
+)
+@click.option(
+    "--seed",
+    type=click.IntRange(0, 2**32 - 1),
+    metavar="N",
+    help="The seed that generators start from. [default: random]",
+)
+@click.option(
+    "--include",
+    multiple=True,
+    type=click.Path(exists=True, path_type=Path),
+    help="Also pack this file or folder. Repeatable.",
+)
+@click.option(
+    "--timeout", type=SECONDS, metavar="S", help="Stop a run after this many seconds. An audit gets ten times as long."
+)
+@click.option(
+    "--yes", "-y", is_flag=True, help="Repeat the script even if it wrote elsewhere, used the network or hung."
+)
+@click.argument("command", nargs=-1, metavar="SCRIPT [ARGS]...", type=click.UNPROCESSED)
+def capture(
+    output: Path | None,
+    module: str | None,
+    quick: bool,
+    python: str | None,
+    seed: int | None,
+    include: tuple[Path, ...],
+    timeout: float | None,
+    yes: bool,
+    command: tuple[str, ...],
+) -> None:
+    """Run a script, diagnose it, and write a bundle to attach to an issue."""
+    from reprobundle.bundle.write import ATTACHMENT_LIMIT
+    from reprobundle.capture import session
+    from reprobundle.reports.contents import render_contents
+    from reprobundle.reports.terminal import render_verdict
+    from reprobundle.reports.text import size
+    from reprobundle.runtimes.host import find_python
+
+    script, arguments = (None, list(command)) if module else (_script(command), list(command[1:]))
+    if module and not all(part.isidentifier() for part in module.split(".")):
+        raise BadInputError(f"{module!r} is not a module name. For a file, leave out -m.")
+    output = _output(output, module or Path(script or "").stem)
+    request = session.Request(
+        script=script,
+        module=module,
+        arguments=arguments,
+        python=find_python(python),
+        output=output,
+        include=list(include),
+        seed=seed,
+        timeout=timeout,
+        quick=quick,
+    )
+    manifest = session.capture(request, lambda risks: yes or _ask(risks))
+
+    if manifest.verdict:
+        click.echo(f"\n{render_verdict(manifest.verdict)}", err=True)
+    written = output.stat().st_size
+    click.echo(f"\nWrote {output} ({size(written)})\n{render_contents(manifest)}", err=True)
+    if written >= ATTACHMENT_LIMIT:
+        progress.say(f"GitHub takes attachments under {size(ATTACHMENT_LIMIT)}. Use smaller inputs, or share a link.")
+    click.echo(f"\nAttach it to your issue. A maintainer runs: reprobundle replay {shlex.quote(output.name)}", err=True)
+
+
+def _script(command: tuple[str, ...]) -> str:
+    if not command:
+        raise click.UsageError("Name a script, or a module with -m.")
+    script = command[0]
+    if Path(script).name.rstrip("0123456789.") == "python":
+        raise BadInputError("leave out `python`: give the script itself, and another interpreter with --python.")
+    if not os.path.isfile(script):
+        raise BadInputError(f"{script} is not a file. Give the path of a Python script, or a module with -m.")
+    return script
+
+
+def _output(given: Path | None, name: str) -> Path:
+    output = given or Path(f"{name}.repro.zip")
+    if not os.access(output.parent, os.W_OK):
+        raise BadInputError(f"cannot write into {output.parent}. Create that folder, or choose another with -o.")
+    if output.exists() and output.stat().st_size and output.suffix != ".zip":
+        raise BadInputError(f"{output} exists and is not a .zip. Choose another name with -o.")
+    return output
+
+
+def _ask(risks: list[str]) -> bool:
+    progress.say(f"diagnosis runs the script again, but {' and '.join(risks)}.")
+    if sys.stdin.isatty():
+        try:
+            return click.confirm("Run it again?", err=True)
+        except click.Abort:
+            return False
+    progress.say("there is no terminal to ask at, so it was not diagnosed. --yes allows it.")
+    return False

@@ -1,0 +1,29 @@
+from pathlib import Path
+
+import click
+
+from reprobundle.cli.options import bundle_argument
+
+
+@click.command()
+@bundle_argument
+@click.option("--json", "as_json", is_flag=True, help="Print the manifest.")
+def inspect(path: Path, as_json: bool) -> None:
+    """Show what a bundle holds. Runs nothing from it."""
+    from reprobundle.bundle import schema
+    from reprobundle.bundle.read import open_bundle
+    from reprobundle.reports.contents import render_contents
+    from reprobundle.reports.terminal import table
+
+    with open_bundle(path) as bundle:
+        manifest = bundle.manifest
+    if as_json:
+        click.echo(schema.encode(manifest))
+        return
+    verdict = manifest.verdict
+    claim = (
+        f"{verdict.cause}, by the reporter's own diagnosis. {verdict.findings[0].summary}"
+        if verdict
+        else "none recorded"
+    )
+    click.echo(f"{path}\n{render_contents(manifest)}\n{table([('Verdict', claim)])}")

@@ -1,0 +1,126 @@
+"""The changes worth trying, given what the audits saw, and what each means if it removes the difference."""
+
+from dataclasses import dataclass
+
+from reprobundle.bundle.contents import Recording
+from reprobundle.bundle.model.audit import Kind, Observation
+from reprobundle.bundle.model.base import Side
+from reprobundle.bundle.model.runs import Change
+from reprobundle.bundle.model.verdict import Cause
+from reprobundle.diagnosis.kernels import Suspect, replacement
+
+BOTH: tuple[Side, ...] = ("cpu", "gpu")
+
+
+@dataclass(frozen=True, eq=False)
+class Candidate:
+    cause: Cause
+    change: Change
+    sides: tuple[Side, ...]
+    seen: Observation
+    summary: str = ""
+    advice: str = ""
+
+
+def candidates_in(gpu: Recording, cpu: Recording, suspects: list[Suspect]) -> list[Candidate]:
+    """From the two audits, highest in rank first, and each change once."""
+
+    def seen(kind: Kind) -> list[Observation]:
+        return [*gpu.observed(kind), *cpu.observed(kind)]
+
+    def on_gpu(kind: Kind) -> list[Observation]:
+        return [each for each in gpu.observed(kind) if each.device == "gpu"]
+
+    narrow = sorted(seen("low_precision"), key=lambda each: "," not in each.detail and "MI200" not in each.detail)
+    found = [
+        *(Candidate("kernel", replacement(each), each.replaced_on, each.sightings[0]) for each in suspects),
+        *map(_open_choice, seen("unspecified")),
+        *map(_uninitialised, seen("uninitialised")),
+        *map(_unsynchronised, sorted(on_gpu("unsynchronised"), key=lambda each: "to the host" not in each.detail)),
+        *map(random_draws, on_gpu("random")),
+        *map(varying, on_gpu("varies")),
+        *(_tf32(each) for each in narrow if each.detail == "TF32"),
+        *(_sixteen_bit(each) for each in narrow if each.detail != "TF32"),
+    ]
+    unique: dict[Change, Candidate] = {}
+    for candidate in found:
+        unique.setdefault(candidate.change, candidate)
+    return list(unique.values())
+
+
+def _open_choice(seen: Observation) -> Candidate:
+    return Candidate(
+        "unspecified",
+        Change("replace", seen.operator),
+        BOTH,
+        seen,
+        f"The script relies on what PyTorch leaves open in {seen.operator}: {seen.detail}. Both answers are valid.",
+        "Make the script independent of that choice, or settle the choice in the script.",
+    )
+
+
+def _uninitialised(seen: Observation) -> Candidate:
+    return Candidate(
+        "unspecified",
+        Change("zero_empty"),
+        BOTH,
+        seen,
+        f"The script reads memory from {seen.operator} before writing it, and gets whatever was there.",
+        "Use torch.zeros, or fill the tensor first.",
+    )
+
+
+def _unsynchronised(seen: Observation) -> Candidate:
+    return Candidate(
+        "unspecified",
+        Change("synchronise"),
+        ("gpu",),
+        seen,
+        f"The script uses the memory of {seen.detail} before the copy has finished.",
+        "Call torch.cuda.synchronize() after the copy, or drop non_blocking=True.",
+    )
+
+
+def random_draws(seen: Observation) -> Candidate:
+    return Candidate(
+        "rng",
+        Change("same_draws"),
+        ("gpu",),
+        seen,
+        f"{seen.operator} draws from each device's own generator, and those differ even under one seed.",
+        "Not a bug. To compare devices, turn sampling and dropout off, or draw on the CPU and move the values over.",
+    )
+
+
+def varying(seen: Observation) -> Candidate:
+    return Candidate(
+        "nondeterminism",
+        Change("deterministic"),
+        ("gpu",),
+        seen,
+        f"{seen.operator} gives different results for the same inputs on the GPU, each within rounding.",
+        "Not a bug. For repeatable results, call torch.use_deterministic_algorithms(True).",
+    )
+
+
+def _tf32(seen: Observation) -> Candidate:
+    return Candidate(
+        "precision",
+        Change("no_tf32"),
+        ("gpu",),
+        seen,
+        f"The GPU runs {seen.operator} in TF32, which keeps 10 of float32's 23 mantissa bits.",
+        "Not a bug. For full float32, set torch.backends.cudnn.allow_tf32 and "
+        "torch.backends.cuda.matmul.allow_tf32 to False.",
+    )
+
+
+def _sixteen_bit(seen: Observation) -> Candidate:
+    return Candidate(
+        "precision",
+        Change("float32"),
+        BOTH,
+        seen,
+        f"The script computes in {seen.detail}, which keeps only 2 or 3 decimal digits.",
+        "Not a bug. Use float32 on both devices, or compare at the 16-bit type's tolerance.",
+    )

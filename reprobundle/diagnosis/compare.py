@@ -1,0 +1,149 @@
+"""Whether two runs agree."""
+
+import math
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from reprobundle.bundle.contents import Recording
+from reprobundle.bundle.model.base import Place
+from reprobundle.bundle.model.runs import Ending, Site
+from reprobundle.bundle.values import Array, Result
+from reprobundle.reports.experiments import describe_ending
+
+# torch.testing.assert_close's relative tolerances.
+_TOLERANCES = {
+    "float16": 1e-3,
+    "bfloat16": 1.6e-2,
+    "float32": 1.3e-6,
+    "float64": 1e-7,
+    "complex32": 1e-3,
+    "complex64": 1.3e-6,
+    "complex128": 1e-7,
+}
+Key = tuple[Site, int]
+
+
+@dataclass(frozen=True)
+class Difference:
+    """`gap` is relative to the largest magnitude, and infinite for anything but two floats that are apart."""
+
+    key: Key | None  # None for the endings
+    place: Place | None
+    words: tuple[str, str]
+    gap: float = math.inf
+    tolerance: float = 0.0
+    element: int = 0
+    one_is_nan: bool = False
+
+
+@dataclass(frozen=True)
+class Comparison:
+    compared: int
+    differences: list[Difference]  # in the order that they happened
+    gaps: dict[Key, float]  # of every pair, also those that agree
+    identical: bool
+
+    @property
+    def agree(self) -> bool:
+        return not self.differences
+
+    @property
+    def gap(self) -> float:
+        return max([*self.gaps.values(), *(difference.gap for difference in self.differences)], default=0.0)
+
+    @property
+    def excess(self) -> float:
+        """The largest gap, in tolerances."""
+        return max(
+            (each.gap / each.tolerance if each.tolerance else math.inf for each in self.differences), default=0.0
+        )
+
+
+def same_ending(one: Ending, other: Ending) -> bool:
+    return (one.kind, one.error, one.place) == (other.kind, other.error, other.place)
+
+
+def compare(one: Recording, other: Recording) -> Comparison:
+    differences, gaps, identical = [], {}, True
+    for key, ours, theirs in pairs(one.results, other.results):
+        identical &= ours.digest == theirs.digest
+        difference = measure(key, ours, theirs)
+        gaps[key] = difference.gap if difference else 0.0
+        if difference and difference.gap > difference.tolerance:
+            differences.append(difference)
+    endings = one.run.ending, other.run.ending
+    if not same_ending(*endings):
+        words = f"it {describe_ending(endings[0])}", f"it {describe_ending(endings[1])}"
+        differences.append(Difference(None, endings[1].place or endings[0].place, words))
+    return Comparison(len(gaps), differences, gaps, identical and not differences)
+
+
+def keyed(results: list[Result]) -> dict[Key, Result]:
+    seen: Counter[Site] = Counter()
+    by_key = {}
+    for result in results:
+        by_key[result.site, seen[result.site]] = result
+        seen[result.site] += 1
+    return by_key
+
+
+def pairs(ours: list[Result], theirs: list[Result]) -> Iterator[tuple[Key, Result, Result]]:
+    """A value with no partner decides nothing: one device's branch, or a longer loop, gave it."""
+    partners = keyed(theirs)
+    return ((key, result, partners[key]) for key, result in keyed(ours).items() if key in partners)
+
+
+def measure(key: Key, ours: Result, theirs: Result) -> Difference | None:
+    """How far apart two values are, or None if they are equal."""
+    place = ours.site.place
+    if ours.dtype != theirs.dtype:
+        return Difference(key, place, (ours.dtype, theirs.dtype))
+    if ours.shape != theirs.shape:
+        return Difference(key, place, (f"shape {list(ours.shape)}", f"shape {list(theirs.shape)}"))
+    length = min(len(ours.values), len(theirs.values))
+    ours, theirs = ours.sample(length), theirs.sample(length)
+    one, other = ours.values, theirs.values
+    tolerance = _TOLERANCES.get(ours.dtype, 0.0)
+    unequal = (one != other) & ~((one != one) & (other != other))
+    if not unequal.any():
+        hidden = ours.is_sample and not tolerance and ours.digest != theirs.digest
+        return Difference(key, place, ("one content", "another")) if hidden else None
+
+    gap, element = math.inf, int(unequal.any(axis=1).argmax())
+    if tolerance:
+        one, other = one.astype(np.float64), other.astype(np.float64)
+        finite = np.isfinite(one) & np.isfinite(other)
+        with np.errstate(invalid="ignore", over="ignore"):
+            distances = np.where(finite, np.abs(one - other), np.where(unequal, np.inf, 0.0)).max(axis=1)
+        element = int(distances.argmax())
+        scale = max(np.abs(one[finite]).max(initial=0.0), np.abs(other[finite]).max(initial=0.0))
+        gap = float(distances[element]) / float(scale) if scale else math.inf
+    where = f" at {list(ours.index_of(element))}" if math.prod(ours.shape) > 1 else ""
+    words = _show(ours, one[element], gap) + where, _show(theirs, other[element], gap)
+    return Difference(
+        key, place, words, gap, tolerance, element, bool(np.isnan(one[element]).any() != np.isnan(other[element]).any())
+    )
+
+
+def _show(result: Result, row: Array, gap: float) -> str:
+    if result.dtype == "bool":
+        return str(bool(row[0]))
+    if row.dtype.kind != "f":
+        return str(row[0])
+    digits = 6 if gap > 1e-4 else 9 if gap > 1e-8 else 17
+    return f"{complex(*row) if len(row) == 2 else float(row[0]):.{digits}g}"
+
+
+def in_words(difference: Difference, names: tuple[str, str] = ("on the CPU", "on the GPU")) -> str:
+    start = f"{difference.place}: " if difference.place else ""
+    return f"{start}{difference.words[0]} {names[0]}, {difference.words[1]} {names[1]}"
+
+
+def gap_in_words(comparison: Comparison) -> str:
+    """A noun phrase for what is left between two runs."""
+    if math.isfinite(comparison.gap):
+        return f"a relative gap of {comparison.gap:.2g}"
+    return "different endings" if comparison.differences[0].key is None else "different results"

@@ -1,0 +1,86 @@
+"""Make every change until the difference is gone, then leave each out in turn to see which ones matter."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from reprobundle.bundle.model.runs import Change
+from reprobundle.diagnosis.candidates import Candidate
+from reprobundle.diagnosis.compare import Comparison, Difference
+from reprobundle.diagnosis.lab import Lab
+
+# Exact rounding keeps the script's own numbers. Float64 is for runs whose devices call different operators.
+ROUNDING_CHANGES = (Change("exact_rounding"), Change("float64"))
+# A change matters if the gap is this many times wider without it.
+_CLEAR_FACTOR = 4
+_REMOVED_WITH_ROUNDING = ("precision", "nondeterminism")
+
+
+@dataclass(frozen=True)
+class Explanation:
+    made: list[Candidate]  # the changes in the `remainder` trial
+    without: dict[Candidate, Comparison]  # those that matter, and what is left when each is left out
+    remainder: Comparison  # what all of them leave
+    rounding: Change | None  # what removes that remainder, if there is one
+
+    @property
+    def complete(self) -> bool:
+        return self.remainder.agree or self.rounding is not None
+
+
+def trial(lab: Lab, candidates: Iterable[Candidate], rounding: Change | None = None) -> Comparison:
+    chosen = list(candidates)
+    cpu, gpu = (
+        lab.run(side, [*(each.change for each in chosen if side in each.sides), *([rounding] if rounding else [])])
+        for side in ("cpu", "gpu")
+    )
+    comparison = lab.compare(cpu, gpu)
+    if comparison.agree and not (cpu.finished and comparison.compared + _has_symptom(lab)):
+        # Breaking both runs alike, or silencing them, removes nothing.
+        return Comparison(comparison.compared, [Difference(None, None, ("no result", "no result"))], {}, False)
+    return comparison
+
+
+def _has_symptom(lab: Lab) -> bool:
+    """Whether one plain run fails, so that finishing is itself a result."""
+    return not (lab.run("cpu").finished and lab.run("gpu").finished)
+
+
+def explain(lab: Lab, candidates: list[Candidate], try_rounding: bool) -> Explanation:
+    made = [each for each in candidates if each.cause == "kernel" or _runs_at_all(lab, each)]
+    remainder = trial(lab, made)
+    if remainder.agree:
+        return _minimal(lab, made, remainder)
+    rounding = next((change for change in ROUNDING_CHANGES if try_rounding and trial(lab, made, change).agree), None)
+    without = {}
+    for candidate in made:
+        rest = [each for each in made if each is not candidate]
+        left = trial(lab, rest)
+        if left.gap > _CLEAR_FACTOR * remainder.gap:
+            without[candidate] = left
+        elif rounding and candidate.cause not in _REMOVED_WITH_ROUNDING:
+            # The remainder may hide its share, so look again with that out of the way.
+            left = trial(lab, rest, rounding)
+            if not left.agree:
+                without[candidate] = left
+    return Explanation(made, without, remainder, rounding)
+
+
+def _runs_at_all(lab: Lab, candidate: Candidate) -> bool:
+    """Deterministic mode refuses some operators, and would end every trial that it is part of."""
+    return (
+        candidate.cause != "nondeterminism"
+        or "deterministic" not in lab.run("gpu", [candidate.change]).run.ending.message
+    )
+
+
+def _minimal(lab: Lab, made: list[Candidate], remainder: Comparison) -> Explanation:
+    """Drop from the lowest rank up, so that of two changes that each suffice the more serious stays."""
+    without = {}
+    for candidate in reversed(made.copy()):
+        rest = [each for each in made if each is not candidate]
+        left = trial(lab, rest)
+        if left.agree:
+            made, remainder = rest, left
+        else:
+            without[candidate] = left
+    return Explanation(made, without, remainder, None)

@@ -1,0 +1,151 @@
+"""Runs that fail: which failures are crashes, and which only look like one."""
+
+import re
+from dataclasses import dataclass
+
+from reprobundle.bundle.contents import Recording
+from reprobundle.bundle.model.base import Side
+from reprobundle.bundle.model.runs import Change, Ending, OpenCall
+from reprobundle.bundle.model.verdict import Finding
+from reprobundle.diagnosis.compare import same_ending
+from reprobundle.diagnosis.findings import at, inconclusive, located
+from reprobundle.diagnosis.lab import Lab
+from reprobundle.diagnosis.workarounds import switches_for
+from reprobundle.reports.experiments import describe_changes, describe_ending
+
+
+@dataclass(frozen=True)
+class _Excuse:
+    pattern: str
+    reason: str
+    advice: str
+    sides: tuple[Side, ...] = ("cpu", "gpu")
+
+
+_EXCUSES = (
+    _Excuse(
+        r"out of memory|OutOfMemory|MemoryError|ALLOC_FAILED|can't allocate memory|SIGKILL",
+        "it runs out of memory",
+        "Use a smaller model or batch, or more memory.",
+    ),
+    _Excuse(
+        r"same device|two devices|should be the same|expected device|device type for generator|Tensor\.cpu\(\)"
+        r"|should be either on cpu|but .* is on (cpu|cuda)|but got .* on (cpu|cuda)",
+        "a tensor is on the wrong device",
+        "Move that tensor with .to(device).",
+    ),
+    _Excuse(
+        r"does not let a repeated run write",
+        "it writes into the reporter's folder by an absolute path",
+        "Use a relative path, or pass the path as an argument.",
+    ),
+    _Excuse(
+        r"InvalidCxxCompiler|TritonMissing|find C compiler|Python\.h",
+        "torch.compile has no working compiler here",
+        "Install a C++ compiler and the Python headers, or remove torch.compile.",
+    ),
+    _Excuse(
+        r"NotImplementedError|not implemented|Could not run"
+        r"|(not|n't) (currently |yet )?support|only support|[Uu]nsupported",
+        "that device does not implement an operator or dtype",
+        "Use a dtype and operators that both devices have.",
+    ),
+    _Excuse(
+        r"ModuleNotFoundError|ImportError|FileNotFoundError|OfflineMode|LocalEntryNotFound",
+        "a module or file is missing",
+        "Install the module, or capture again with --include for the file.",
+    ),
+    _Excuse(
+        r"(?i)cuda|\bhip\b|nvidia|\bgpus?\b",
+        "it needs the GPU in a way that reprobundle does not redirect",
+        'Let the script choose its device: "cuda" if torch.cuda.is_available() else "cpu".',
+        ("cpu",),
+    ),
+)
+_DEVICE_FAULT = re.compile(r"(CUDA|HIP|cuDNN|cuFFT|cusolver) error|_STATUS_|miopenStatus|INTERNAL ASSERT")
+# A GPU call has hung if it holds this share of the time limit, and the whole CPU run takes less.
+_HUNG_SHARE = 0.5
+
+
+def obstacle(recording: Recording) -> Finding | None:
+    """Why a run's failure says nothing about its numerics. A failure that can be a symptom of them gives None."""
+    ending, side = recording.run.ending, recording.run.experiment.side
+    start = f"The {side.upper()} run {describe_ending(ending)}"
+    if ending.kind in ("timeout", "interrupted"):
+        return inconclusive(f"{start}.", "Give it more time with --timeout, or shorten the script.")
+    excuse = _excuse(ending, side)
+    if excuse:
+        return inconclusive(f"{start}: {excuse.reason}.", excuse.advice, **at(ending.place))
+    if ending.kind == "signal" or _DEVICE_FAULT.search(ending.message):
+        return inconclusive(
+            f"{start}, and no operator could be shown to fail on valid inputs.",
+            "Check the indices and sizes that the script passes. `inspect --json` has the run's stderr.",
+            **at(ending.place),
+        )
+    return None
+
+
+def is_excused(recording: Recording) -> bool:
+    return _excuse(recording.run.ending, recording.run.experiment.side) is not None
+
+
+def _excuse(ending: Ending, side: Side) -> _Excuse | None:
+    text = f"{ending.error}: {ending.message}"
+    if _DEVICE_FAULT.search(text):  # such messages end in advice that mentions all sorts of things
+        return _EXCUSES[0] if re.search(_EXCUSES[0].pattern, text) else None
+    return next((each for each in _EXCUSES if side in each.sides and re.search(each.pattern, text)), None)
+
+
+def find_crash(lab: Lab, failed: Recording, other: Recording, backend: str) -> Finding | None:
+    ending, side = failed.run.ending, failed.run.experiment.side
+    if not _may_be_crash(failed, other):
+        return None
+    traced = lab.run(side, instrument="trace")
+    call = traced.run.ending.call
+    if call is None or call.device != side or _excuse(traced.run.ending, side):
+        return None
+    if ending.kind == "timeout" and call.seconds < _HUNG_SHARE * traced.run.seconds:
+        return None
+    if side == "cpu":
+        proof = "The GPU run finishes, and a traced CPU run ends in the same way inside this call."
+        return (
+            _crash(ending, call, side, proof, "Report it to PyTorch.")
+            if same_ending(ending, traced.run.ending)
+            else None
+        )
+
+    for change in (Change("on_cpu", call.operator), *switches_for(call.operator, backend, {})):
+        rescued = lab.run("gpu", [change])
+        if rescued.finished or (
+            other.run.ending.kind != "timeout" and same_ending(rescued.run.ending, other.run.ending)
+        ):
+            lab.compare(other, rescued)
+            remedy = describe_changes([change])
+            proof = f"Synchronising after each operator finds this call. With {remedy}, the failure is gone."
+            return _crash(ending, call, side, proof, f"Report it to PyTorch. Until it is fixed, run with {remedy}.")
+    return None
+
+
+def _may_be_crash(failed: Recording, other: Recording) -> bool:
+    ending, side = failed.run.ending, failed.run.experiment.side
+    if same_ending(ending, other.run.ending) or _excuse(ending, side) or "LinAlgError" in ending.error:
+        return False
+    if side == "cpu":
+        # The CPU checks arguments that a GPU takes on trust, so its ordinary errors are not crashes.
+        return other.finished and (ending.kind == "signal" or "INTERNAL ASSERT" in ending.message)
+    if ending.kind == "timeout":
+        return other.finished and other.run.seconds < _HUNG_SHARE * failed.run.seconds
+    return ending.kind == "signal" or (ending.kind == "exception" and ending.error != "AssertionError")
+
+
+def _crash(ending: Ending, call: OpenCall, side: Side, proof: str, advice: str) -> Finding:
+    failure = "hangs" if ending.kind == "timeout" else describe_ending(ending)
+    return Finding(
+        cause="crash",
+        confirmed=True,
+        side=side,
+        summary=f"The {side.upper()} run {failure} in {call.operator}, on inputs that the other device takes.",
+        proof=proof,
+        advice=advice,
+        **located(call),
+    )

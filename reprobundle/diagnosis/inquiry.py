@@ -1,0 +1,38 @@
+"""What every diagnosis keeps as it goes, so that a missing run still leaves what was found before it."""
+
+from dataclasses import dataclass, field
+
+from reprobundle.bundle.contents import Recording
+from reprobundle.bundle.model.manifest import Manifest
+from reprobundle.bundle.model.verdict import Finding
+from reprobundle.diagnosis.audits import Audit
+from reprobundle.diagnosis.divergence import Parting
+from reprobundle.diagnosis.kernels import Suspect, suspects_in
+from reprobundle.diagnosis.lab import Lab
+
+
+@dataclass
+class Inquiry:
+    lab: Lab
+    manifest: Manifest
+    findings: list[Finding] = field(default_factory=list)
+    audits: list[Audit] = field(default_factory=list)
+    # What replacing each suspect did to the results, and the suspects whose reference the GPU bore out.
+    effects: dict[str, str] = field(default_factory=dict)
+    borne_out: set[str] = field(default_factory=set)
+    reached_results: set[str] = field(default_factory=set)
+    # Added to the leading finding.
+    parting: Parting | None = None
+    nan: Parting | None = None
+
+    @property
+    def audited_runs(self) -> list[Recording]:
+        return [run for audit in self.audits for run in audit.all]
+
+    @property
+    def suspects(self) -> list[Suspect]:
+        return suspects_in(self.audited_runs)
+
+    def add(self, finding: Finding | None) -> None:
+        if finding is not None and finding not in self.findings:
+            self.findings.append(finding)

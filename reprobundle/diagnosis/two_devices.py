@@ -1,0 +1,157 @@
+"""Find why the CPU's results and the GPU's differ."""
+
+import math
+
+from msgspec.structs import replace
+
+from reprobundle.bundle.contents import Recording
+from reprobundle.bundle.model.runs import Change
+from reprobundle.bundle.model.verdict import Finding
+from reprobundle.diagnosis import repeats
+from reprobundle.diagnosis.audits import audit
+from reprobundle.diagnosis.candidates import candidates_in
+from reprobundle.diagnosis.compare import Comparison, compare, in_words, same_ending
+from reprobundle.diagnosis.compiler import EAGER, examine_compiler
+from reprobundle.diagnosis.divergence import birth_of_nan, first_parting
+from reprobundle.diagnosis.elimination import explain
+from reprobundle.diagnosis.failures import find_crash, obstacle
+from reprobundle.diagnosis.findings import at, inconclusive
+from reprobundle.diagnosis.inquiry import Inquiry
+from reprobundle.diagnosis.proofs import record_explanation
+from reprobundle.reports.experiments import describe_ending
+from reprobundle.reports.text import count
+
+# A fault that comes and goes may skip one audit.
+_AUDITS_OF_AN_UNSTEADY_GPU = 3
+# What these changes remove, any instrument may hide, so they are the only ones that need no audit to show it.
+_SELF_EVIDENT = (Change("synchronise"), Change("zero_empty"))
+
+
+def examine_devices(inquiry: Inquiry, cpu: Recording, gpu: Recording) -> None:
+    lab = inquiry.lab
+    lab.compare(cpu, gpu)
+    for failed, other in ((gpu, cpu), (cpu, gpu)):
+        crash = find_crash(lab, failed, other, inquiry.manifest.environment.torch.backend)
+        if crash:
+            inquiry.add(crash)
+            return
+    for plain in (gpu, cpu):
+        if plain.run.ending.kind not in ("timeout", "interrupted"):
+            inquiry.audits.append(audit(lab, plain))
+
+    innocent_compiler = _examine_compiled(inquiry)
+    if any(finding.cause == "compiler" for finding in inquiry.findings):
+        return
+    stop = obstacle(gpu) or obstacle(cpu) or _fails_everywhere(cpu, gpu)
+    if stop:
+        inquiry.add(stop)
+        return
+    for each in inquiry.audits:
+        inquiry.add(each.shortfall())
+    if innocent_compiler and not compare(cpu, gpu).agree:
+        for finding in innocent_compiler:
+            inquiry.add(finding)
+        for standing in lab.standing.values():
+            standing.add(EAGER)
+        cpu, gpu = lab.run("cpu"), lab.run("gpu")
+    _examine_results(inquiry, cpu, gpu)
+
+
+def _examine_compiled(inquiry: Inquiry) -> list[Finding]:
+    """Record a wrong compiler, and return the innocent ways in which compiling changed the results."""
+    compiled = [each for each in inquiry.audits if each.plain.run.compiled]
+    found = [examine_compiler(inquiry.lab, each.plain.run.experiment.side, each.main) for each in compiled]
+    wrong = [finding for finding in found if finding and finding.cause == "compiler"]
+    if wrong:
+        inquiry.add(replace(wrong[0], side="both") if len(wrong) == 2 else wrong[0])
+    elif compiled:
+        inquiry.lab.limits.append("Compiled kernels were not audited, only compared with eager mode.")
+    return [finding for finding in found if finding]
+
+
+def _fails_everywhere(cpu: Recording, gpu: Recording) -> Finding | None:
+    if cpu.finished or gpu.finished:
+        return None
+    ending = gpu.run.ending
+    how = (
+        "on both devices"
+        if same_ending(cpu.run.ending, ending)
+        else f"on the GPU, and {describe_ending(cpu.run.ending)} on the CPU"
+    )
+    return inconclusive(
+        f"The script {describe_ending(ending)} {how}.", "Fix that error, then capture again.", **at(ending.place)
+    )
+
+
+def _examine_results(inquiry: Inquiry, cpu: Recording, gpu: Recording) -> None:
+    lab, (gpu_audit, cpu_audit) = inquiry.lab, inquiry.audits
+    baseline = lab.compare(cpu, gpu)
+    settled = baseline.agree and compare(gpu, gpu_audit.main).agree
+    spread = None if settled else repeats.spread_of_repeats(lab, gpu, gpu_audit.main)
+    unsteady = repeats.nondeterminism(lab, gpu_audit.main, spread) if spread else None
+    inquiry.add(unsteady)
+    hidden = not baseline.agree and compare(cpu_audit.main, gpu_audit.main).agree
+    if (spread or hidden) and not unsteady:
+        for repeat in range(1, _AUDITS_OF_AN_UNSTEADY_GPU):
+            if not inquiry.suspects:
+                gpu_audit.further.append(lab.run("gpu", instrument="audit", repeat=repeat))
+
+    if baseline.agree:
+        for suspect in inquiry.suspects:
+            inquiry.effects[suspect.operator] = "The devices' results agree all the same."
+        if spread and not unsteady:
+            inquiry.add(_unexplained(spread, "The GPU differs from itself, and deterministic mode does not cure it."))
+        elif not inquiry.findings and not inquiry.suspects:
+            inquiry.add(_match(baseline))
+        return
+
+    candidates = candidates_in(gpu_audit.main, cpu_audit.main, inquiry.suspects)
+    if hidden:
+        lab.limits.append("The audited runs do not show the difference, so the instruments may hide a fault.")
+        # The first run had the reporter's own folder, so a plain run on a copy must show it too.
+        comes_back = any(not compare(lab.run("cpu", repeat=n), lab.run("gpu", repeat=n)).agree for n in (1, 2))
+        candidates = [each for each in candidates if comes_back and each.change in _SELF_EVIDENT]
+    explanation = explain(lab, candidates, try_rounding=not hidden)
+    record_explanation(inquiry, explanation, baseline, first_parting(cpu_audit.main, gpu_audit.main))
+    if not explanation.complete and not (hidden and unsteady):
+        inquiry.add(_unexplained(baseline, _why_unexplained(inquiry, cpu, hidden)))
+    if any(difference.one_is_nan for difference in baseline.differences) or not gpu.finished or inquiry.suspects:
+        inquiry.nan = birth_of_nan(inquiry.audited_runs)
+
+
+def _why_unexplained(inquiry: Inquiry, cpu: Recording, hidden: bool) -> str:
+    lab = inquiry.lab
+    if not inquiry.suspects and not lab.compare(cpu, lab.run("cpu", repeat=1)).agree:
+        return "The results change even between CPU runs from one seed: the script may read the clock or other entropy."
+    if hidden:
+        return "The difference goes away under the instruments, as a race or an occasional fault would."
+    if any(each.blind_spots for each in inquiry.audits):
+        return "No experiment removes the difference, and a kernel that could not be audited may explain it."
+    return "No experiment removes the whole difference. The script may take another path on each device."
+
+
+def _unexplained(comparison: Comparison, summary: str) -> Finding:
+    first = comparison.differences[0]
+    return inconclusive(
+        summary,
+        "Cut the script down around that line, and check that it does the same work on both devices.",
+        f"The first difference is at {in_words(first, ('in one run', 'in the other'))}.",
+        **at(first.place),
+    )
+
+
+def _match(baseline: Comparison) -> Finding:
+    if not baseline.compared:
+        return inconclusive(
+            "No value left torch on both devices, so there was nothing to compare.",
+            "Print or save the tensors that differ.",
+        )
+    assert math.isfinite(baseline.gap)
+    return Finding(
+        cause="match",
+        confirmed=True,
+        summary="The CPU and the GPU give the same results.",
+        proof=f"{count(baseline.compared, 'result')} compared; the largest relative gap is {baseline.gap:.2g}.",
+        advice="Nothing to fix. If you saw a difference, make the script print the value that differs.",
+        figures={"compared": baseline.compared, "gap": baseline.gap},
+    )

@@ -1,0 +1,18 @@
+"""Entry point: `python <probe>/__main__.py PLAN`."""
+
+import importlib
+import importlib.machinery
+import importlib.util
+import os
+import sys
+
+PRIVATE_NAME = "_reprobundle_probe"
+
+if __name__ == "__main__":
+    folder = os.path.dirname(os.path.abspath(__file__))
+    # Our modules must not shadow the script's or the standard library's.
+    sys.path[:] = [entry for entry in sys.path if os.path.realpath(entry) != os.path.realpath(folder)]
+    spec = importlib.machinery.ModuleSpec(PRIVATE_NAME, None, is_package=True)
+    spec.submodule_search_locations = [folder]
+    sys.modules[PRIVATE_NAME] = importlib.util.module_from_spec(spec)
+    importlib.import_module(f"{PRIVATE_NAME}.tasks").main(sys.argv[1])

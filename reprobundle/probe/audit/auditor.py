@@ -1,0 +1,248 @@
+"""Audit the calls of a running script: copy the inputs, run, judge, and follow up on what looks wrong."""
+
+from __future__ import annotations
+
+import functools
+from collections import Counter
+from dataclasses import replace
+from typing import Any, Callable
+
+import torch
+
+from .. import facts, switches
+from ..calls import CPU, Arguments, Outputs, copy_to, device_of, outputs_of
+from ..hooks import own_work
+from ..ledger import Ledger, Sighting
+from ..log import Log
+from ..operators import Kind, Operator
+from ..places import library_caller
+from ..plan import Plan
+from ..results import ResultRecorder
+from ..tensors import is_inexact, is_plain, map_tensors, raw_bytes, tensors_in
+from . import evidence
+from .decisions import decision_in
+from .judge import judge
+from .noise import attempt
+from .reference import evaluate, wide_dtype
+from .subject import Call, Judgement
+from .worker import Worker
+
+_REPEATS = 2
+_CALLS_REPEATED = 3
+_REPEATS_OF_A_FAULT = 10
+_MOST_EVIDENCE = 3
+
+
+class Auditor:
+    def __init__(self, plan: Plan, log: Log, ledger: Ledger, recorder: ResultRecorder) -> None:
+        self._log = log
+        self._ledger = ledger
+        self._recorder = recorder
+        self._side = plan.side if plan.instrument == "audit" else None
+        self._rounds_exactly = plan.has("exact_rounding")
+        self._replaced = plan.targets("replace")
+        self._worker = Worker()
+        self._repeated: Counter[Any] = Counter()
+        self._details: dict[tuple[str, str], str] = {}
+        self._faults = 0
+        self._evidence_kept = 0
+        self._seen_nan = False
+
+    def run(self, operator: Operator, sighting: Sighting, execute: Callable[[], Any]) -> Any:
+        audited, replaced = sighting.device == self._side, operator.full_name in self._replaced
+        if not (audited or replaced or self._rounds_exactly):
+            return execute()
+        obstacle = _obstacle(operator, sighting.arguments)
+        before = None if obstacle else copy_to(sighting.arguments, CPU)
+        returned = execute()
+        outputs = outputs_of(operator, sighting.arguments, returned)
+        if before is None or not all(map(is_plain, outputs.values())):
+            if audited:
+                self._ledger.note("unaudited", sighting, obstacle or "its result is not an ordinary dense tensor")
+            return returned
+
+        call = _call(operator, sighting, before, outputs)
+        if audited or self._rounds_exactly:
+            judgement = self._worker.do(lambda: judge(call))
+            if audited:
+                self._record(call, sighting, judgement)
+            if self._rounds_exactly and operator.kind is not Kind.EXACT:
+                _overwrite(outputs, judgement.reference)
+        if replaced:
+            _overwrite(outputs, self._worker.do(lambda: attempt(lambda: evaluate(call))))
+        return returned
+
+    def run_composite(self, operator: Operator, sighting: Sighting, execute: Callable[[], Any]) -> Any:
+        """Its parts are audited as they run. This checks only that the whole updated what it should."""
+        audited, replaced = sighting.device == self._side, operator.full_name in self._replaced
+        with own_work:
+            skip = not (audited or replaced) or _obstacle(operator, sighting.arguments)
+            before = None if skip else copy_to(sighting.arguments, CPU)
+        faults = self._faults
+        returned = execute()
+        if before is not None and faults == self._faults:
+            with own_work, torch.no_grad():
+                outputs = outputs_of(operator, sighting.arguments, None)
+                call = _call(operator, sighting, before, outputs)
+                judgement = self._worker.do(lambda: judge(call))
+                if audited and judgement.kind == "wrong":
+                    self._ledger.calls[sighting.operator, sighting.device] += 1
+                    self._ledger.audited += 1
+                    self._accuse(call, sighting, judgement)
+                if replaced:
+                    unversioned = {name: tensor.data for name, tensor in outputs.items()}
+                    _overwrite(unversioned, self._worker.do(lambda: attempt(lambda: evaluate(call))))
+        return returned
+
+    def _record(self, call: Call, sighting: Sighting, judgement: Judgement) -> None:
+        self._ledger.audited += judgement.kind != "unaudited"
+        if judgement.kind == "wrong":
+            self._accuse(call, sighting, judgement)
+        elif judgement.kind != "ok":
+            self._ledger.note(judgement.kind, sighting, judgement.detail)
+        elif sighting.device == "gpu":
+            self._check_repeats(call, sighting)
+        if judgement.low_precision:
+            self._ledger.note("low_precision", sighting, judgement.low_precision)
+        if not self._seen_nan and self._worker.do(lambda: _gives_birth_to_nan(call)):
+            self._seen_nan = True
+            self._ledger.note("nan", sighting)
+        decision = self._worker.do(lambda: attempt(lambda: {"made": decision_in(call)})).get("made")
+        if decision:
+            for role, values in zip(("decision", "margin"), decision):
+                self._recorder.record(values, sighting.operator, library_caller(), role)
+
+    def _check_repeats(self, call: Call, sighting: Sighting) -> None:
+        """Run it again on the same inputs. A result that changes is judged too: a race also differs from itself."""
+        operator = call.operator
+        if operator.kind in (Kind.EXACT, Kind.ELEMENTWISE) or operator.is_random(call.arguments):
+            return
+        signature = (operator.full_name, *(tensor.shape for tensor in tensors_in(call.arguments)))
+        self._repeated[signature] += 1
+        if self._repeated[signature] > _CALLS_REPEATED:
+            return
+        for _ in range(_REPEATS):
+            again = _rerun(call, sighting)
+            if again is None or _identical(again, call):
+                continue
+            judgement = self._worker.do(functools.partial(judge, again))
+            if judgement.kind == "wrong":
+                self._accuse(again, sighting, judgement)
+            elif not _identical(again, call, judgement.reference):
+                self._ledger.note("varies", sighting)
+            return
+
+    def _accuse(self, call: Call, sighting: Sighting, judgement: Judgement) -> None:
+        self._faults += 1
+        accused = replace(sighting, device="cpu") if judgement.blames_cpu else sighting
+        known = self._details.get((accused.operator, accused.device))
+        if known is not None:
+            self._ledger.note("wrong", accused, known)
+            return
+        assert judgement.fault is not None
+        fault, notes = dict(judgement.fault), []
+        if not judgement.blames_cpu and not call.operator.is_random(call.arguments):
+            notes = self._second_opinions(call, sighting, fault)
+        kept = self._worker.do(lambda: self._keep(call, judgement))
+        self._details[accused.operator, accused.device] = "; ".join(notes)
+        self._ledger.note("wrong", accused, "; ".join(notes), fault=fault, stored=kept)
+
+    def _second_opinions(self, call: Call, sighting: Sighting, fault: dict[str, Any]) -> list[str]:
+        """Whether the fault comes back, and which other paths through the same operator get it right."""
+
+        def is_right(variant: Call) -> bool:
+            again = _rerun(variant, sighting)
+            return again is not None and self._worker.do(lambda: judge(again)).kind == "ok"
+
+        repeats = [_rerun(call, sighting) for _ in range(_REPEATS_OF_A_FAULT)]
+        right = sum(
+            again is not None
+            and not _identical(again, call)
+            and self._worker.do(functools.partial(judge, again)).kind == "ok"
+            for again in repeats
+        )
+        notes = [f"wrong in {len(repeats) - right} of {len(repeats)} repeats of the call"] if right else []
+        if right == 0:
+            contiguous = map_tensors(lambda tensor: tensor.clone(memory_format=torch.contiguous_format), call.arguments)
+            wide = map_tensors(lambda tensor: tensor.to(wide_dtype(tensor.dtype)), call.arguments)
+            if not all(tensor.is_contiguous() for tensor in tensors_in(call.arguments)) and is_right(
+                replace(call, arguments=contiguous)
+            ):
+                notes = ["right on contiguous inputs"]
+            elif call.float_inputs and is_right(replace(call, arguments=wide)):
+                notes = ["right in float64"]
+        if notes and sighting.device == "gpu" and not fault["confirmed_by"]:
+            # The GPU's other path and the CPU share no code, and they agree.
+            fault["confirmed_by"] = "the GPU's own result when the call is repeated or rearranged"
+        return notes
+
+    def _keep(self, call: Call, judgement: Judgement) -> dict[str, Any] | None:
+        small = evidence.shrink(call, judgement) if self._evidence_kept < _MOST_EVIDENCE else None
+        if small is None:
+            return None
+        self._evidence_kept += 1
+        return evidence.store(*small, self._log)
+
+
+def _obstacle(operator: Operator, arguments: Arguments) -> str | None:
+    if operator.kind is Kind.FOREIGN:
+        return "a custom operator"
+    if not all(map(is_plain, tensors_in(arguments))):
+        return "it takes a sparse, nested or quantized tensor"
+    if device_of(arguments) != CPU and torch.cuda.is_current_stream_capturing():
+        return "it was captured in a CUDA graph"
+    return None
+
+
+@functools.lru_cache(maxsize=None)
+def _architecture(device: torch.device) -> str:
+    return "cpu" if device == CPU else facts.architecture(torch.cuda.get_device_properties(device))
+
+
+def _call(operator: Operator, sighting: Sighting, before: Arguments, outputs: Outputs) -> Call:
+    architecture = _architecture(device_of(sighting.arguments))
+    if architecture != "cpu":
+        torch.cuda.synchronize()  # a non-blocking copy may still be filling an output
+    family = operator.tf32_family
+    has_tf32 = architecture in ("gfx942", "gfx950") or (architecture.startswith("sm_") and int(architecture[3:]) >= 80)
+    tf32 = has_tf32 and family is not None and switches.tf32_allowed(torch, family)
+    return Call(operator, before, _on_cpu(outputs), architecture, tf32)
+
+
+def _on_cpu(outputs: Outputs) -> Outputs:
+    return {name: tensor.detach().to(CPU, copy=True) for name, tensor in outputs.items()}
+
+
+def _rerun(call: Call, sighting: Sighting) -> Call | None:
+    def run() -> Outputs:
+        arguments = copy_to(call.arguments, CPU, like=sighting.arguments)
+        outputs = outputs_of(call.operator, arguments, call.operator.invoke(arguments))
+        return _on_cpu({name: outputs[name] for name in call.outputs})
+
+    outputs = attempt(run)
+    return replace(call, outputs=outputs) if outputs else None
+
+
+def _identical(one: Call, other: Call, names: Any = None) -> bool:
+    return all(
+        raw_bytes(one.outputs[name]) == raw_bytes(other.outputs[name])
+        for name in (one.outputs if names is None else names)
+    )
+
+
+def _overwrite(outputs: Outputs, reference: Outputs) -> None:
+    for name, values in reference.items():
+        target = outputs[name]
+        expanded = any(step == 0 and size > 1 for size, step in zip(target.shape, target.stride()))
+        if values.numel() == target.numel() and not expanded:
+            target.copy_(values.to(target.dtype).reshape(target.shape))
+
+
+def _gives_birth_to_nan(call: Call) -> bool:
+    def has_nan(tensors: Any) -> bool:
+        return any(
+            is_inexact(tensor.dtype) and tensor.element_size() > 1 and bool(tensor.isnan().any()) for tensor in tensors
+        )
+
+    first = list(call.outputs.values())[: None if "backward" in call.operator.name else 1]
+    return has_nan(first) and not has_nan(call.float_inputs)

@@ -1,0 +1,281 @@
+"""How far each element of a correct result may be from the float64 one. docs/audit.md gives the reasoning."""
+
+from __future__ import annotations
+
+import functools
+import math
+from typing import Any, Iterator
+
+import torch
+
+from ..calls import Outputs
+from ..operators import ACCUMULATORS, APPROXIMATED, TREE_SUMS, Kind
+from ..tensors import HALF_TYPES, dtype_name, is_inexact, map_tensors, tensors_in
+from . import noise
+from .reference import evaluate
+from .subject import Call
+
+FLOAT32_EPS = 2.0**-23
+# The reference is no better than a float64 kernel, so those are held to 256 times their epsilon.
+FLOAT64_EPS = 2.0**-44
+TF32_EPS = 2.0**-10
+
+ELEMENTWISE_ULPS = 16
+APPROXIMATED_ULPS = 256
+PRODUCT_ULPS = 16
+CONVOLUTION_ULPS = 48
+GENERAL_ULPS = 32
+NORMWISE_ULPS = 64
+# Random rounding moves a result by about one spread. The worst of many elements goes several times as far.
+SPREADS = 8
+NARROW_SPREADS = 4
+NARROW_PRODUCT_SPREADS = 3
+TRIAL_ROUNDS = (2, 4, 10)
+
+# Its 16-bit matrix units flush denormals, and its float16 backward passes go through bfloat16.
+_MI200 = "gfx90a"
+
+
+class Bounds:
+    """Each stage is wider and costs more than the one before. Most calls pass the first."""
+
+    def __init__(self, call: Call, reference: Outputs) -> None:
+        self._call = call
+        self._reference = reference
+        self._operator = call.operator
+        narrowest = call.narrowest
+        self._eps = FLOAT64_EPS if narrowest in (torch.float64, torch.complex128) else FLOAT32_EPS
+        self._spreads: dict[float, _Spread] = {}
+
+    def stages(self, name: str) -> Iterator[tuple[torch.Tensor, str]]:
+        """The error allowed in each element, and the lower precision that it assumes, if any."""
+        reference, dtype = self._reference[name], self._call.outputs[name].dtype
+        size = _finite(reference.abs() if reference.dtype != torch.bool else reference)
+        allowed = self._output_rounding(reference, size, dtype)
+        yield allowed, ""
+        if not (self._call.float_inputs or is_inexact(dtype)):
+            return
+        kind = self._operator.kind
+        if kind is not Kind.PRODUCTS:
+            allowed = allowed + self._other_readings(name)
+            yield allowed, ""
+        if kind is Kind.PRODUCTS:
+            yield from self._for_products(name, size, allowed)
+        elif kind is not Kind.EXACT:
+            yield from self._by_random_rounding(name, size, allowed)
+
+    def unstable(self, name: str) -> torch.Tensor | bool:
+        """Where a nudge to the inputs turns a finite result into one that is not, or the reverse."""
+        return functools.reduce(
+            torch.logical_or, [spread.unstable[name] for spread in self._spreads.values()], torch.tensor(False)
+        )
+
+    def _output_rounding(self, reference: torch.Tensor, size: torch.Tensor, dtype: torch.dtype) -> torch.Tensor:
+        if not is_inexact(dtype):
+            return torch.zeros_like(size)
+        limits = torch.finfo(dtype)
+        last_place = limits.eps * (size + limits.tiny)
+        if self._operator.kind is Kind.EXACT:
+            if self._operator.name in ("abs", "sign") and self._call.narrowest.is_complex:
+                return ELEMENTWISE_ULPS * last_place
+            return last_place * (reference.to(dtype).to(reference.dtype) != reference)
+        # Fast float32 intrinsics flush denormals on every GPU.
+        flushed = torch.finfo(torch.float64 if self._eps == FLOAT64_EPS else torch.float32).tiny
+        return last_place + ELEMENTWISE_ULPS * (self._eps * size + flushed)
+
+    def _other_readings(self, name: str) -> torch.Tensor:
+        """A Python number or an integer is first rounded to the tensor's dtype, or to float32. Either is right."""
+        gaps = [_gap(reading, self._reference, name) for reading in self._readings if name in reading]
+        return functools.reduce(torch.maximum, gaps, torch.zeros((), dtype=torch.float64))
+
+    @functools.cached_property
+    def _readings(self) -> list[Outputs]:
+        def rounded(dtype: torch.dtype, name: str, value: Any) -> Any:
+            if type(value) in (float, int) and _takes_scalar(self._call, name):
+                return (
+                    type(value)(torch.tensor(value, dtype=torch.float64).to(dtype).nan_to_num().item())
+                    if abs(value) < math.inf
+                    else value
+                )
+            elementwise = self._operator.kind is not Kind.GENERAL and name not in ("indices", "index", "sorter")
+            return map_tensors(functools.partial(_round_to, dtype, elementwise), value)
+
+        readings = []
+        for dtype in {self._call.narrowest, torch.float32} & {torch.float32, *HALF_TYPES}:
+            if self._eps == FLOAT32_EPS:
+                readings.append(
+                    noise.attempt(lambda dtype=dtype: evaluate(self._call, functools.partial(rounded, dtype)))
+                )
+        return readings
+
+    def _narrow_types(self) -> list[tuple[str, float]]:
+        """The documented lower precisions that this call may have worked in."""
+        call, narrowest = self._call, self._call.narrowest
+        if torch.finfo(narrowest).eps <= FLOAT32_EPS:
+            return [("TF32", TF32_EPS)] if call.tf32 and self._eps == FLOAT32_EPS else []
+        types = [(dtype_name(narrowest), torch.finfo(narrowest).eps)]
+        if narrowest == torch.float16 and self._on_mi200_matrix_unit:
+            types.append(("MI200's float16 through bfloat16", torch.finfo(torch.bfloat16).eps))
+        return types
+
+    @property
+    def _on_mi200_matrix_unit(self) -> bool:
+        matrix_unit = self._operator.tf32_family is not None and self._call.narrowest in HALF_TYPES
+        return matrix_unit and self._call.architecture == _MI200
+
+    def _for_products(self, name: str, size: torch.Tensor, allowed: torch.Tensor) -> Iterator[tuple[torch.Tensor, str]]:
+        magnitude = _finite(self._magnitudes[name].abs())
+        convolution = self._operator.is_convolution
+        # Winograd and FFT convolutions spread their error over neighbouring outputs.
+        reach = CONVOLUTION_ULPS * (magnitude + _typical(magnitude)) if convolution else PRODUCT_ULPS * magnitude
+        allowed = allowed + self._eps * reach
+        yield allowed, ""
+
+        terms = _finite(self._terms[name].abs()).clamp(min=self._inputs_per_output(name))
+        growth = 8 * terms.sqrt() if self._operator.name in TREE_SUMS else terms / 2
+        allowed = allowed + self._eps * growth * size
+        yield allowed, ""
+
+        for label, eps in self._narrow_types():
+            length = _finite(self._squares[name].abs()).sqrt()
+            length = length + _typical(length) if convolution else length
+            allowed = allowed + eps * (NARROW_PRODUCT_SPREADS * (length + size) + magnitude / 4 * (label == "TF32"))
+            yield allowed, label
+            if self._operator.name in ACCUMULATORS:
+                allowed = allowed + eps * terms / 2 * magnitude
+                yield allowed, f"{label}, accumulated in {label}"
+        if self._on_mi200_matrix_unit:
+            tiny = torch.finfo(self._call.narrowest).tiny
+            normal = self._on_inputs(lambda values: values.abs() * (values.abs() >= tiny))[name]
+            yield allowed + _finite(magnitude - normal) + tiny, "MI200's flushed denormals"
+
+    def _on_inputs(self, function: Any) -> Outputs:
+        def alter(name: str, value: Any) -> Any:
+            if name in ("alpha", "beta", "value") and not isinstance(value, torch.Tensor):
+                return function(torch.tensor(value, dtype=torch.complex128)).real.item()
+            return map_tensors(
+                lambda tensor: function(tensor).to(tensor.dtype) if is_inexact(tensor.dtype) else tensor, value
+            )
+
+        return evaluate(self._call, alter)
+
+    @functools.cached_property
+    def _magnitudes(self) -> Outputs:
+        return self._on_inputs(torch.abs)
+
+    @functools.cached_property
+    def _squares(self) -> Outputs:
+        squares = self._on_inputs(lambda values: values.abs().square())
+        # An average divides by n where its square would divide by n squared, which only widens the bound. Cap it.
+        return {
+            name: torch.minimum(value.abs(), self._magnitudes[name].abs().square()) for name, value in squares.items()
+        }
+
+    @functools.cached_property
+    def _terms(self) -> Outputs:
+        return self._on_inputs(torch.ones_like)
+
+    def _inputs_per_output(self, name: str) -> float:
+        if (
+            self._operator.name not in TREE_SUMS
+            and "avg" not in self._operator.name
+            and self._operator.kind is Kind.PRODUCTS
+        ):
+            return 1.0
+        largest = max((tensor.numel() for tensor in tensors_in(self._call.arguments)), default=1)
+        return max(largest / max(self._reference[name].numel(), 1), 1.0)
+
+    def _by_random_rounding(
+        self, name: str, size: torch.Tensor, allowed: torch.Tensor
+    ) -> Iterator[tuple[torch.Tensor, str]]:
+        operator = self._operator
+        if operator.name in APPROXIMATED or operator.name.startswith("special_"):
+            scale = APPROXIMATED_ULPS * size
+        elif operator.kind is Kind.ELEMENTWISE:
+            scale = ELEMENTWISE_ULPS * size
+        elif operator.kind is Kind.NORMWISE:
+            scale = NORMWISE_ULPS * self._whole(size)
+        else:
+            scale = GENERAL_ULPS * (size + _typical(size)) + 8 * math.sqrt(self._inputs_per_output(name)) * size
+        allowed = allowed + self._eps * scale
+        yield allowed, ""
+
+        for rounds in TRIAL_ROUNDS:
+            wider = allowed + SPREADS * self._spread(name, 4 * self._eps, rounds, narrow=False)
+            yield wider, ""
+            # A narrow type passes here early, without the remaining rounds, unless that would hide a TF32 verdict.
+            if rounds == TRIAL_ROUNDS[0] and self._call.narrowest in HALF_TYPES:
+                break
+        for label, eps in self._narrow_types():
+            floor = self._whole(size) if operator.kind is Kind.NORMWISE else size
+            yield wider + 2 * eps * floor, label
+            for rounds in TRIAL_ROUNDS:
+                yield wider + 2 * eps * floor + NARROW_SPREADS * self._spread(name, eps / 2, rounds, narrow=True), label
+
+    def _spread(self, name: str, size: float, rounds: int, narrow: bool) -> torch.Tensor:
+        if size not in self._spreads:
+            self._spreads[size] = _Spread(self._call, self._reference, size, narrow)
+        spread = self._spreads[size].after(rounds)[name]
+        if self._operator.kind is Kind.NORMWISE:
+            return self._whole(spread)
+        return spread + _typical(spread) / NARROW_SPREADS if self._operator.kind is Kind.GENERAL else spread
+
+    def _whole(self, sizes: torch.Tensor) -> torch.Tensor:
+        """The largest entry of each matrix or signal."""
+        if not sizes.numel() or not sizes.dim():
+            return sizes
+        transformed = self._call.arguments["dim"] if self._operator.name.startswith("_fft") else None
+        inputs = self._call.float_inputs
+        batch = min(max((tensor.dim() for tensor in inputs), default=2) - 2, sizes.dim())
+        dims = transformed or list(range(max(batch, 0), sizes.dim()))
+        return sizes.amax(dims, keepdim=True).expand_as(sizes) if dims else sizes
+
+
+class _Spread:
+    """The furthest that each element has moved in the trials so far."""
+
+    def __init__(self, call: Call, reference: Outputs, size: float, narrow: bool) -> None:
+        self._trials = noise.trials(call, reference, size, narrow)
+        self._done = 0
+        self._furthest = {name: torch.zeros(value.shape, dtype=torch.float64) for name, value in reference.items()}
+        self.unstable = {name: torch.zeros(value.shape, dtype=torch.bool) for name, value in reference.items()}
+
+    def after(self, rounds: int) -> Outputs:
+        while self._done < rounds:
+            self._done += 1
+            for calm, shaken in next(self._trials):
+                for name, furthest in self._furthest.items():
+                    if name in calm and name in shaken and calm[name].shape == shaken[name].shape == furthest.shape:
+                        self._furthest[name] = torch.maximum(furthest, _gap(shaken, calm, name))
+                        self.unstable[name] |= shaken[name].isfinite() != calm[name].isfinite()
+        return self._furthest
+
+
+def _gap(one: Outputs, other: Outputs, name: str) -> torch.Tensor:
+    if one[name].shape != other[name].shape:
+        return torch.zeros((), dtype=torch.float64)
+    if not is_inexact(other[name].dtype):
+        return (one[name].double() - other[name].double()).abs()
+    return _finite((one[name] - other[name]).abs())
+
+
+def _finite(values: torch.Tensor) -> torch.Tensor:
+    return values.double().nan_to_num(0.0, 0.0, 0.0)
+
+
+def _typical(sizes: torch.Tensor) -> float:
+    """The median of the entries that are not zero. Unlike a mean, one huge entry does not move it."""
+    sample = sizes.flatten()[:: max(1, sizes.numel() // 10_000) | 1]
+    sample = sample[sample > 0]
+    return float(sample.median()) if sample.numel() else 0.0
+
+
+def _takes_scalar(call: Call, name: str) -> bool:
+    kind = next(str(parameter.type) for parameter in call.operator.parameters if parameter.name == name)
+    return any(word in kind for word in ("number", "Scalar", "Tensor", "float"))
+
+
+def _round_to(dtype: torch.dtype, integers_too: bool, tensor: torch.Tensor) -> torch.Tensor:
+    if tensor.is_floating_point() or (integers_too and tensor.dtype in (torch.int32, torch.int64)):
+        return tensor.to(dtype).to(tensor.dtype)
+    return tensor

@@ -1,0 +1,76 @@
+"""Batch and RMS normalisation, in their native, cuDNN and MIOpen forms."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from .registry import defines
+
+
+def _per_channel(values: Tensor, like: Tensor) -> Tensor:
+    return values.reshape(1, -1, *[1] * (like.dim() - 2))
+
+
+def _statistics(values: Tensor) -> tuple[Tensor, Tensor, list[int]]:
+    others = [0, *range(2, values.dim())]
+    mean = values.mean(others)
+    return mean, (values - _per_channel(mean, values)).square().mean(others), others
+
+
+@defines(
+    "_batch_norm_with_update",
+    "_native_batch_norm_legit",
+    "batch_norm",
+    "cudnn_batch_norm",
+    "miopen_batch_norm",
+    "native_batch_norm",
+)
+def batch_norm(input: Tensor, weight: Tensor | None, bias: Tensor | None, training: bool = True, **rest: Any) -> Any:
+    running_mean, running_var = rest.get("running_mean"), rest.get("running_var")
+    mean, variance = running_mean, running_var
+    if training:
+        mean, variance, _ = _statistics(input)
+        momentum = rest["momentum" if "momentum" in rest else "exponential_average_factor"]
+        count = input.numel() // input.shape[1]
+        for running, current in ((running_mean, mean), (running_var, variance * count / (count - 1))):
+            if running is not None and running.numel():
+                running.copy_(running * (1 - momentum) + current * momentum)
+    assert mean is not None and variance is not None
+    inverse_std = (variance + rest.get("eps", rest.get("epsilon"))).rsqrt()
+    scale = inverse_std if weight is None else inverse_std * weight
+    # Kernels fold the mean into the shift, and this order of operations has their rounding error.
+    output = input * _per_channel(scale, input) - _per_channel(mean * scale, input)
+    output = output if bias is None else output + _per_channel(bias, input)
+    return (output, mean, inverse_std) if training else (output,)
+
+
+@defines("cudnn_batch_norm_backward", "miopen_batch_norm_backward")
+def batch_norm_backward(input: Tensor, grad_output: Tensor, weight: Tensor, epsilon: float, **_: Any) -> Any:
+    mean, variance, others = _statistics(input)
+    inverse_std = (variance + epsilon).rsqrt()
+    normalised = (input - _per_channel(mean, input)) * _per_channel(inverse_std, input)
+    grad_bias, grad_weight = grad_output.sum(others), (grad_output * normalised).sum(others)
+    count = input.numel() // input.shape[1]
+    centred = grad_output - (_per_channel(grad_bias, input) + normalised * _per_channel(grad_weight, input)) / count
+    return centred * _per_channel(weight * inverse_std, input), grad_weight, grad_bias
+
+
+@defines("_fused_rms_norm")
+def rms_norm(input: Tensor, normalized_shape: list[int], weight: Tensor | None, eps: float) -> tuple[Tensor]:
+    output = input * (input.square().mean(list(range(-len(normalized_shape), 0)), keepdim=True) + eps).rsqrt()
+    return (output if weight is None else output * weight,)
+
+
+@defines("_fused_rms_norm_backward")
+def rms_norm_backward(
+    grad_out: Tensor, input: Tensor, normalized_shape: list[int], rstd: Tensor, weight: Tensor | None, **_: Any
+) -> tuple[Tensor, Tensor]:
+    width = torch.Size(normalized_shape).numel()
+    rstd, grad = rstd.reshape(-1, 1), grad_out.reshape(-1, width)
+    normalised = input.reshape(-1, width) * rstd
+    scaled = grad if weight is None else grad * weight.flatten()
+    grad_input = rstd * (scaled - normalised * (scaled * normalised).mean(-1, keepdim=True))
+    return grad_input.reshape(input.shape), (grad * normalised).sum(0).reshape(normalized_shape)

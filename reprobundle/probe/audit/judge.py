@@ -1,0 +1,152 @@
+"""Decide whether one call's outputs are right for its inputs."""
+
+from __future__ import annotations
+
+import torch
+
+from ..calls import CPU, Outputs, copy_to, outputs_of
+from ..operators import Kind
+from ..tensors import is_inexact
+from . import latitude, noise
+from .bounds import Bounds
+from .choices import Choice, choice_in
+from .compare import errors
+from .definitions import NoReferenceError
+from .independent import ACTUAL, arbitrate
+from .randomness import judge_draws
+from .reference import evaluate
+from .subject import Call, Judgement, fault_at
+
+
+def judge(call: Call) -> Judgement:
+    try:
+        return judge_draws(call) if call.operator.is_random(call.arguments) else _judge(call)
+    except NoReferenceError as error:
+        return Judgement("unaudited", str(error))
+    except NotImplementedError:
+        return Judgement("unaudited", "it has no float64 reference")
+    except Exception as error:  # the audit must never be what ends a run
+        return Judgement(
+            "unaudited", f"its reference failed: {str(error).splitlines()[0][:120] if str(error) else repr(error)}"
+        )
+
+
+def _judge(call: Call) -> Judgement:
+    reference = evaluate(call)
+    if call.outputs and not reference:
+        return Judgement("unaudited", "none of its outputs has a reference")
+    for name, expected in reference.items():
+        actual = call.outputs[name]
+        if actual.shape != expected.shape:
+            if actual.numel() != expected.numel():
+                sizes = torch.tensor(actual.numel())
+                return Judgement(
+                    "wrong", fault=fault_at(name, torch.tensor(True), f"{expected.numel()} elements", sizes)
+                )
+            reference[name] = expected.reshape(actual.shape)
+
+    choice = choice_in(call, reference)
+    names = list(reference)
+    fixed = [name for position, name in enumerate(names) if not choice or position not in choice.open_outputs]
+    bounds = Bounds(call, reference)
+    judgements = [_judge_output(call, name, reference[name], bounds) for name in fixed]
+    if choice:
+        judgements.append(_judge_choice(call, choice, reference))
+    for kind in ("wrong", "unspecified"):
+        for judgement in judgements:
+            if judgement.kind == kind:
+                return judgement
+    if choice and not _same_choice(call, call.outputs, reference):
+        return Judgement("ok")
+    low_precision = max((judgement.low_precision for judgement in judgements), key=len, default="")
+    return Judgement("ok", low_precision=low_precision, reference=reference)
+
+
+def _judge_output(call: Call, name: str, reference: torch.Tensor, bounds: Bounds) -> Judgement:
+    actual = call.outputs[name]
+    error = errors(actual, reference)
+    failing = error > 0
+    allowed, low_precision = torch.zeros_like(error), ""
+    stages = bounds.stages(name)
+    while bool(failing.any()):
+        stage = next(stages, None)
+        if stage is None:
+            break
+        allowed, low_precision = stage
+        failing = error > allowed
+    failing = failing & ~(error.isinf() & bounds.unstable(name))
+    if not bool(failing.any()):
+        if latitude.undefined_cast(call) is not None:
+            return Judgement("unspecified", "a cast of a value that the integer type cannot hold")
+        if _zeros_differ_in_sign(call, actual, reference):
+            return Judgement("unspecified", "the sign of a zero")
+        return Judgement("ok", low_precision=low_precision)
+
+    reason = latitude.excuse(call, actual, reference, failing)
+    if reason:
+        return Judgement("unspecified", reason)
+    allowed = allowed.expand_as(error)
+    excess = (error / allowed.clamp(min=1e-300)).clamp(max=1e300)
+    fault = fault_at(name, failing, reference.to(actual.dtype), actual, excess)
+    ruling = arbitrate(call, name, reference, allowed, failing, tuple(fault["index"]))
+    if ruling is None:
+        return Judgement("wrong", fault=fault)
+    supported, source = ruling
+    if supported == ACTUAL:
+        return _blame_cpu(call, name, allowed, source)
+    return Judgement("wrong", fault={**fault, "confirmed_by": source})
+
+
+def _blame_cpu(call: Call, name: str, allowed: torch.Tensor, source: str) -> Judgement:
+    """The output under test is right. Accuse the CPU only if it is wrong in the dtype that the script used, too."""
+    actual, on_cpu = call.outputs[name], _on_cpu(call).get(name)
+    if on_cpu is None or call.architecture == "cpu":
+        return Judgement("ok")
+    failing = errors(on_cpu, actual.to(torch.complex128 if actual.is_complex() else torch.float64)) > 2 * allowed
+    if not bool(failing.any()):
+        return Judgement("ok")
+    return Judgement(
+        "wrong", fault={**fault_at(name, failing, actual, on_cpu), "confirmed_by": source}, blames_cpu=True
+    )
+
+
+def _on_cpu(call: Call) -> Outputs:
+    arguments = copy_to(call.arguments, CPU)
+    return noise.attempt(lambda: outputs_of(call.operator, arguments, call.operator.invoke(arguments)))
+
+
+def _zeros_differ_in_sign(call: Call, actual: torch.Tensor, reference: torch.Tensor) -> bool:
+    if call.operator.kind is not Kind.EXACT or not (actual.is_floating_point() and reference.is_floating_point()):
+        return False
+    zeros = reference == 0
+    return bool(zeros.any()) and bool((actual[zeros].double().signbit() != reference[zeros].signbit()).any())
+
+
+def _judge_choice(call: Call, choice: Choice, reference: Outputs) -> Judgement:
+    outputs = [call.outputs[name] for name in reference]
+    if not choice.is_valid(call, outputs, list(reference.values())):
+        name = list(reference)[choice.open_outputs[0]]
+        actual = call.outputs[name]
+        error = errors(actual, reference[name])
+        failing = error >= error.max() / 2 if error.numel() else error > 0
+        reason = latitude.excuse(call, actual, reference[name], failing)
+        if reason:
+            return Judgement("unspecified", reason)
+        fault = fault_at(name, failing, reference[name].to(actual.dtype), actual)
+        return Judgement("wrong", fault={**fault, "confirmed_by": "the property that defines it"})
+    # The CPU's own choice is the one to compare with, and float64 may have made another.
+    if call.architecture == "cpu" or _same_choice(call, call.outputs, {**reference, **_on_cpu(call)}):
+        return Judgement("ok")
+    return Judgement("unspecified", choice.what)
+
+
+def _same_choice(call: Call, outputs: Outputs, other: Outputs) -> bool:
+    for name, theirs in other.items():
+        ours = outputs.get(name)
+        if ours is None or ours.shape != theirs.shape or not ours.numel():
+            continue
+        near = call.operator.kind is Kind.NORMWISE and is_inexact(ours.dtype)
+        allowed = torch.finfo(ours.dtype).eps ** 0.4 * float(theirs.abs().nan_to_num().max()) if near else 0.0
+        if bool((errors(ours, theirs) > allowed).any()):
+            return False
+    return True

@@ -1,0 +1,92 @@
+"""Estimate what rounding can do to a result, by rounding at random and watching it move."""
+
+from __future__ import annotations
+
+from typing import Any, Iterator
+
+import torch
+import torch._decomp
+from torch.utils._python_dispatch import TorchDispatchMode
+
+from ..calls import Outputs
+from ..operators import MASK_ARGUMENTS, Kind, describe
+from ..tensors import is_inexact, map_tensors
+from .reference import definition, evaluate
+from .subject import Call
+
+# Values this large stand for infinity, as in a mask, and arithmetic on them is not meant to be accurate.
+_SENTINEL = 1e30
+
+
+def decomposition(call: Call) -> Any:
+    return torch._decomp.decomposition_table.get(call.operator.overload)
+
+
+class Shaker:
+    """Multiplies values by 1 + `size` times a normal draw. `sign` -1 repeats the draws of +1, mirrored."""
+
+    def __init__(self, size: float, seed: int, sign: int) -> None:
+        self._size = size * sign
+        self._generator = torch.Generator().manual_seed(seed)
+
+    def tensor(self, values: torch.Tensor) -> torch.Tensor:
+        if not is_inexact(values.dtype):
+            return values
+        draws = torch.randn(
+            values.shape, generator=self._generator, dtype=torch.cfloat if values.is_complex() else torch.float
+        )
+        return torch.where(values.abs() < _SENTINEL, values + values * draws * self._size, values)
+
+    def number(self, value: Any) -> Any:
+        if isinstance(value, list):
+            return [self.number(item) for item in value]
+        if isinstance(value, float) and not value.is_integer():
+            return float(self.tensor(torch.tensor(value, dtype=torch.float64)))
+        return value
+
+
+class _ShakeEachStep(TorchDispatchMode):
+    def __init__(self, shaker: Shaker) -> None:
+        super().__init__()
+        self._shaker = shaker
+
+    @classmethod
+    def _should_skip_dynamo(cls) -> bool:
+        return False
+
+    def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        returned = func(*args, **(kwargs or {}))
+        operator = describe(func)
+        if operator.kind in (Kind.INERT, Kind.EXACT) or operator.written or operator.name == "convert_element_type":
+            return returned
+        return map_tensors(self._shaker.tensor, returned)
+
+
+def trials(call: Call, reference: Outputs, size: float, narrow: bool) -> Iterator[list[tuple[Outputs, Outputs]]]:
+    """Each trial is a list of (calm, shaken) results. `narrow` models 16-bit storage, which masks do not suffer."""
+    steps = None if definition(call) else decomposition(call)
+    stepwise = bool(definition(call) or steps)
+    calm = attempt(lambda: evaluate(call, function=steps)) if steps else reference
+    for seed in range(1000):
+        for sign in (1, -1):
+            shaker = Shaker(size, seed, sign)
+
+            def shake(name: str, value: Any, shaker: Shaker = shaker) -> Any:
+                if narrow and name in MASK_ARGUMENTS:
+                    return value
+                shakes_numbers = not narrow or call.operator.kind is Kind.ELEMENTWISE
+                return map_tensors(shaker.tensor, shaker.number(value) if shakes_numbers else value)
+
+            pairs = [(reference, attempt(lambda shake=shake: evaluate(call, shake)))]
+            if stepwise and calm:
+                # Cancellation inside a formula, as in 1 + erf(x), does not show when only its inputs move.
+                with _ShakeEachStep(shaker):
+                    pairs.append((calm, attempt(lambda: evaluate(call, function=steps))))
+            yield pairs
+
+
+def attempt(compute: Any) -> Outputs:
+    try:
+        return compute()
+    except Exception:  # the nudge left the operator's domain, or the decomposition does not take this form
+        return {}

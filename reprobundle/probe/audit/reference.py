@@ -1,0 +1,85 @@
+"""Compute what a call should have given: on the CPU, in float64, from contiguous copies."""
+
+from __future__ import annotations
+
+from typing import Any, Callable
+
+import torch
+
+from ..calls import Arguments, Outputs, outputs_of
+from ..operators import OWN_DTYPE, WORKSPACES, Kind
+from ..tensors import is_inexact, map_tensors, tensors_in
+from .definitions import DEFINITIONS, EQUIVALENTS
+from .subject import Call
+
+# Applied to each argument, by name, after it is widened.
+Alteration = Callable[[str, Any], Any]
+
+
+def wide_dtype(dtype: torch.dtype) -> torch.dtype:
+    return torch.complex128 if dtype.is_complex else torch.float64 if dtype.is_floating_point else dtype
+
+
+def widened(call: Call, alter: Alteration | None = None) -> Arguments:
+    """Fresh copies, since a kernel that mishandles strides or overlap may do so in float64 too."""
+    operator = call.operator
+    keep_dtype = operator.name in OWN_DTYPE
+    promotes = not call.float_inputs and any(is_inexact(tensor.dtype) for tensor in call.outputs.values())
+
+    def widen(tensor: torch.Tensor) -> torch.Tensor:
+        dtype = tensor.dtype if keep_dtype else wide_dtype(tensor.dtype)
+        if promotes and operator.kind is Kind.ELEMENTWISE and not is_inexact(dtype):
+            dtype = torch.float64  # exp of an integer
+        return torch.empty(tensor.shape, dtype=dtype).copy_(tensor)
+
+    arguments = map_tensors(widen, call.arguments)
+    for name, value in arguments.items():
+        if isinstance(value, torch.dtype) and not keep_dtype:
+            arguments[name] = wide_dtype(value)
+    first = next(iter(call.outputs.values()), None)
+    is_factory = next(tensors_in(arguments), None) is None
+    if (
+        arguments.get("dtype", "absent") is None
+        and first is not None
+        and (promotes or is_factory)
+        and not operator.written
+    ):
+        arguments["dtype"] = wide_dtype(first.dtype)
+    if arguments.get("half_to_float"):
+        arguments["half_to_float"] = False
+    if arguments.get("eps", 0) is None and "rms_norm" in operator.name:
+        arguments["eps"] = torch.finfo(torch.float64 if call.narrowest == torch.float64 else torch.float32).eps
+    return {name: alter(name, value) for name, value in arguments.items()} if alter else arguments
+
+
+def evaluate(call: Call, alter: Alteration | None = None, function: Any = None) -> Outputs:
+    """`function` has the operator's own signature, and stands in for the usual reference."""
+    operator = call.operator
+    arguments = widened(call, alter)
+    written = definition(call) or _by_name(EQUIVALENTS, call)
+    returned = written(**arguments) if written and not function else operator.invoke(arguments, function)
+    outputs = outputs_of(operator, arguments, returned)
+    return {name: tensor for name, tensor in outputs.items() if _matters(call, name, tensor)}
+
+
+def definition(call: Call) -> Callable[..., Any] | None:
+    """The operator written out from its definition, which shares no kernel with either device's version."""
+    return _by_name(DEFINITIONS, call)
+
+
+def _by_name(table: dict[str, Callable[..., Any]], call: Call) -> Callable[..., Any] | None:
+    operator = call.operator
+    if any(parameter.kwarg_only and parameter.name in operator.written for parameter in operator.parameters):
+        return None  # an out= form
+    return table.get(operator.full_name) or table.get(operator.name)
+
+
+def _matters(call: Call, name: str, reference: torch.Tensor) -> bool:
+    position = name.partition(".")[0]
+    if name not in call.outputs or position in WORKSPACES.get(call.operator.name, ()):
+        return False
+    wanted = call.arguments.get("output_mask", call.arguments.get("grad_input_mask"))
+    if isinstance(wanted, (list, tuple)) and position.isdigit() and not wanted[int(position)]:
+        return False
+    # Devices differ on whether they fill in a second output that nobody asked for.
+    return name == next(iter(call.outputs)) or bool(reference.numel() and call.outputs[name].numel())

@@ -1,0 +1,79 @@
+"""A call under judgement, and the outcome."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from typing import Any
+
+import torch
+
+from ..calls import Arguments, Outputs
+from ..operators import MASK_ARGUMENTS, Operator
+from ..tensors import is_inexact, tensors_in
+
+
+@dataclass(frozen=True)
+class Call:
+    """All tensors are CPU copies: the arguments from before the call, the outputs from after it."""
+
+    operator: Operator
+    arguments: Arguments
+    outputs: Outputs
+    architecture: str = "cpu"
+    tf32: bool = False
+
+    @property
+    def float_inputs(self) -> list[torch.Tensor]:
+        """The numbers that it computes with: not masks, which hold huge values on purpose, nor `out` buffers."""
+        skipped = (*MASK_ARGUMENTS, *self.operator.write_only)
+        read = [value for name, value in self.arguments.items() if name not in skipped]
+        return [tensor for tensor in tensors_in(read) if is_inexact(tensor.dtype)]
+
+    @property
+    def narrowest(self) -> torch.dtype:
+        floats = [tensor.dtype for tensor in (*self.float_inputs, *self.outputs.values()) if is_inexact(tensor.dtype)]
+        return max(floats, key=lambda dtype: torch.finfo(dtype).eps, default=torch.float32)
+
+
+@dataclass(frozen=True)
+class Judgement:
+    """`kind` is ok, wrong, unspecified or unaudited."""
+
+    kind: str
+    detail: str = ""
+    # Set where the result is right only by the standard of a documented lower precision.
+    low_precision: str = ""
+    # The outputs that can be swapped for correctly rounded ones without making a choice for the operator.
+    reference: Outputs = field(default_factory=dict)
+    fault: dict[str, Any] | None = None
+    # The GPU was right, and the CPU kernel that served as its reference is the wrong one.
+    blames_cpu: bool = False
+
+
+def fault_at(
+    name: str, failing: torch.Tensor, expected: Any, actual: torch.Tensor, excess: Any = None
+) -> dict[str, Any]:
+    """Describe the worst failing element. `expected` is a tensor, or words. `excess` is error over bound."""
+    score = failing.double() if excess is None else torch.where(failing, excess, torch.zeros_like(excess))
+    flat = int(score.flatten().argmax())
+    index: list[int] = []
+    for size in reversed(failing.shape):
+        flat, position = divmod(flat, size)
+        index.insert(0, position)
+    times = float(score[tuple(index)])
+    return {
+        "output": name,
+        "wrong_elements": int(failing.sum()),
+        "elements": failing.numel(),
+        "index": index,
+        "expected": expected if isinstance(expected, str) else _number(expected[tuple(index)]),
+        "actual": _number(actual[tuple(index)]),
+        "times_bound": times if excess is not None and times < 1e30 else None,
+        "confirmed_by": None,
+    }
+
+
+def _number(element: torch.Tensor) -> str:
+    value = element.item()
+    digits = 17 if element.dtype in (torch.float64, torch.complex128) else 9
+    return f"{value:.{digits}g}" if isinstance(value, (float, complex)) else str(value)

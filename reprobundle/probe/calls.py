@@ -1,0 +1,89 @@
+"""Copy an operator's arguments between devices, keeping their strides and their overlaps."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from typing import Any, Dict
+
+import torch
+
+from .operators import Operator
+from .tensors import map_tensors, storage_id, tensors_in
+
+Arguments = Dict[str, Any]
+Outputs = Dict[str, Any]
+CPU = torch.device("cpu")
+
+
+def device_of(arguments: Arguments) -> torch.device:
+    """Where a call runs: on a GPU if any part of it does."""
+    named = arguments.get("device")
+    devices = [*(tensor.device for tensor in tensors_in(arguments)), *([torch.device(named)] if named else [])]
+    return next((device for device in devices if device != CPU), CPU)
+
+
+def extent(tensor: torch.Tensor) -> tuple[int, int]:
+    """The first element of storage that a tensor covers, and one past its last."""
+    start = tensor.storage_offset()
+    reach = sum((size - 1) * step for size, step in zip(tensor.shape, tensor.stride()))
+    return start, start + reach + 1 if tensor.numel() else start
+
+
+def copy_to(arguments: Arguments, device: torch.device, like: Arguments | None = None) -> Arguments:
+    """A deep copy. With `like`, each tensor goes to the device that its counterpart there is on."""
+    tensors = list(tensors_in(arguments))
+    devices = [tensor.device for tensor in tensors_in(like)] if like else [device] * len(tensors)
+    groups = defaultdict(list)
+    for tensor, target in zip(tensors, devices):
+        groups[storage_id(tensor), tensor.dtype, tensor.is_conj(), tensor.is_neg(), target].append(tensor)
+    copies = {}
+    for (*_, target), group in groups.items():
+        start = min(extent(tensor)[0] for tensor in group)
+        start -= start % 16  # kernels are chosen by alignment too
+        end = max((extent(tensor)[1] for tensor in group if tensor.numel()), default=start)
+        memory = group[0].detach().as_strided((max(end - start, 0),), (1,), start).to(target, copy=True)
+        for tensor in group:
+            offset = tensor.storage_offset() - start if tensor.numel() else 0
+            copies[id(tensor)] = memory.as_strided(tensor.shape, tensor.stride(), offset)
+    copied = map_tensors(lambda tensor: copies[id(tensor)], arguments)
+    if arguments.get("device") is not None:
+        copied["device"] = like["device"] if like else device
+    if arguments.get("pin_memory"):
+        copied["pin_memory"] = False
+    return copied
+
+
+def outputs_of(operator: Operator, arguments: Arguments, returned: Any) -> Outputs:
+    """What a call changed, by argument name, and what else it returned, by position."""
+    outputs: Outputs = {}
+
+    def add(name: str, value: Any) -> None:
+        if isinstance(value, (list, tuple)):
+            for index, item in enumerate(value):
+                add(f"{name}.{index}", item)
+        elif isinstance(value, torch.Tensor) and id(value) not in changed:
+            outputs[name] = value
+
+    changed: set[int] = set()
+    for name in operator.written:
+        add(name, arguments[name])
+    changed = {id(tensor) for tensor in outputs.values()}
+    for position, value in enumerate(returned if isinstance(returned, tuple) else (returned,)):
+        add(str(position), value)
+    return outputs
+
+
+def run_on_cpu(operator: Operator, arguments: Arguments, function: Any = None) -> Any:
+    """Do a GPU call's work with the CPU's kernel, and put the results where the call would have."""
+    device = device_of(arguments)
+    copied = copy_to(arguments, CPU)
+    returned = operator.invoke(copied, function)
+    originals = {}
+    for name in operator.written:
+        for original, copy in zip(tensors_in(arguments[name]), tensors_in(copied[name])):
+            if original.shape != copy.shape:
+                original.resize_(copy.shape)
+            original.copy_(copy)
+            originals[id(copy)] = original
+    device = arguments.get("device") or device
+    return map_tensors(lambda tensor: originals[id(tensor)] if id(tensor) in originals else tensor.to(device), returned)

@@ -1,0 +1,57 @@
+"""Notice calls that make results differ although no kernel is wrong. This needs no reference."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import torch
+
+from .calls import Arguments
+from .ledger import Ledger, Sighting
+from .operators import EMPTY, Kind, Operator
+from .tensors import HALF_TYPES, StorageNotes, dtype_name, is_plain, storage_of, tensors_in
+
+
+class Hazards:
+    def __init__(self, ledger: Ledger) -> None:
+        self._ledger = ledger
+        self._unwritten: StorageNotes[Sighting] = StorageNotes()
+
+    def check(self, operator: Operator, sighting: Sighting, returned: Any) -> None:
+        arguments = sighting.arguments
+        outputs = [tensor for tensor in tensors_in(returned) if is_plain(tensor) and tensor.numel()]
+        if operator.name in EMPTY:
+            for tensor in outputs:
+                self._unwritten.put(tensor, Sighting(sighting.operator, sighting.device, sighting.context, {}))
+        if operator.kind is Kind.INERT:
+            return
+        self._check_reads(operator, arguments)
+        if operator.is_random(arguments):
+            self._ledger.note("random", sighting)
+        narrow = next((tensor.dtype for tensor in outputs if tensor.dtype in HALF_TYPES), None)
+        if narrow is not None:
+            self._ledger.note("low_precision", sighting, dtype_name(narrow))
+        if arguments.get("non_blocking") and sighting.device == "gpu":
+            towards = "to" if outputs and not outputs[0].is_cuda else "from"
+            self._ledger.note("unsynchronised", sighting, f"a non-blocking copy {towards} the host")
+
+    def _check_reads(self, operator: Operator, arguments: Arguments) -> None:
+        reads_shape_only = operator.name.endswith("_like") or operator.name.startswith("new_")
+        for name, value in {} if reads_shape_only else arguments.items():
+            for tensor in filter(is_plain, tensors_in(value)):
+                origin = self._unwritten.get(tensor)
+                if origin is None:
+                    continue
+                if name not in operator.write_only and not _is_ignored(name, arguments):
+                    self._ledger.note("uninitialised", origin)
+                    self._unwritten.drop(tensor)
+                elif name in operator.write_only and _fills_storage(tensor):
+                    self._unwritten.drop(tensor)
+
+
+def _is_ignored(name: str, arguments: Arguments) -> bool:
+    return name == "self" and arguments.get("beta") == 0
+
+
+def _fills_storage(tensor: torch.Tensor) -> bool:
+    return tensor.numel() * tensor.element_size() >= storage_of(tensor).nbytes()

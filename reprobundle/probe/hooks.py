@@ -1,0 +1,99 @@
+"""Ways to get between the script and its libraries without changing what either does."""
+
+from __future__ import annotations
+
+import functools
+import importlib.util
+import sys
+import threading
+from importlib.machinery import ModuleSpec
+from types import ModuleType
+from typing import Any, Callable, ContextManager
+
+Function = Callable[..., Any]
+
+
+class Flag(threading.local):
+    """True inside its `with` blocks, for the current thread."""
+
+    depth = 0
+
+    def __enter__(self) -> None:
+        self.depth += 1
+
+    def __exit__(self, *_: object) -> None:
+        self.depth -= 1
+
+    def __bool__(self) -> bool:
+        return self.depth > 0
+
+
+# Set while the probe does its own work, which no instrument should see.
+own_work = Flag()
+
+
+def wrap(owner: Any, name: str, around: Function) -> None:
+    """Replace `owner.name` by `around(original, ...)`, if this version of the library has it."""
+    original = getattr(owner, name, None)
+    if original is None:
+        return
+
+    @functools.wraps(original)
+    def wrapper(*args: Any, **kwargs: Any) -> Any:
+        return around(original, *args, **kwargs)
+
+    setattr(owner, name, wrapper)
+    if owner is sys.modules.get("torch") and not hasattr(original, "__code__"):
+        # TorchScript knows builtins by identity, and would try to compile the wrapper.
+        sys.modules["torch.jit._builtins"]._register_builtin(wrapper, f"aten::{name}")
+
+
+def enter_everywhere(make_mode: Callable[[], ContextManager[Any]]) -> None:
+    """Enter a torch mode for good, here and in every later thread, since modes are thread-local."""
+
+    def start(original: Function, thread: threading.Thread) -> None:
+        run = thread.run
+
+        def run_in_mode() -> None:
+            with make_mode():
+                run()
+
+        if not own_work:
+            thread.run = run_in_mode  # type: ignore[method-assign]
+        original(thread)
+
+    wrap(threading.Thread, "start", start)
+    make_mode().__enter__()
+
+
+def after_import(name: str, callback: Callable[[Any], None]) -> None:
+    """Importing early would change the run: scripts set variables first, for torch to read as it loads."""
+    if name in sys.modules:
+        callback(sys.modules[name])
+    else:
+        sys.meta_path.insert(0, _ImportWatcher(name, callback))
+
+
+class _ImportWatcher:
+    def __init__(self, name: str, callback: Callable[[Any], None]) -> None:
+        self._name = name
+        self._callback = callback
+        self._searching = Flag()
+
+    def find_spec(self, name: str, path: Any = None, target: Any = None) -> ModuleSpec | None:
+        if name != self._name or self._searching:
+            return None
+        with self._searching:
+            spec = importlib.util.find_spec(name)
+        if spec is None or spec.loader is None:
+            return None
+        execute = spec.loader.exec_module
+
+        def execute_and_call(module: ModuleType) -> None:
+            execute(module)
+            if module.__name__ == self._name and self in sys.meta_path:
+                sys.meta_path.remove(self)
+                self._callback(module)
+
+        spec.loader.exec_module = execute_and_call  # type: ignore[method-assign]
+        return spec

@@ -1,0 +1,51 @@
+"""Set torch up for one experiment, as soon as the script imports it."""
+
+from __future__ import annotations
+
+import atexit
+from typing import Any
+
+import torch
+
+from . import changes, redirect, switches
+from .hooks import Function, wrap
+from .log import Log
+from .plan import Plan
+from .results import ResultRecorder
+
+# Changes that act on single operators, and so need a dispatch mode.
+_OPERATOR_CHANGES = ("same_draws", "exact_rounding", "jitter", "zero_empty", "on_cpu", "replace")
+
+
+def install(plan: Plan, log: Log) -> None:
+    recorder = ResultRecorder(log)
+    recorder.install()
+    if plan.side == "cpu":
+        redirect.install(claim_gpu=plan.has("claim_gpu"))
+    intercepts = plan.instrument != "none" or any(plan.has(kind) for kind in _OPERATOR_CHANGES)
+    _note_compilation(log, eager=intercepts or plan.has("eager"))
+    changes.apply(plan)
+    if intercepts:
+        from . import intercept
+
+        intercept.install(plan, log, recorder)
+    if plan.side == "gpu":
+        torch.cuda._lazy_call(lambda: log.emit("gpu_started"))
+    atexit.register(_report_state, log, recorder)
+
+
+def _note_compilation(log: Log, eager: bool) -> None:
+    def compile_or_not(original: Function, *args: Any, **kwargs: Any) -> Any:
+        log.emit("compiled")
+        return original(*args, **{**kwargs, "disable": True} if eager else kwargs)
+
+    wrap(torch, "compile", compile_or_not)
+
+
+def _report_state(log: Log, recorder: ResultRecorder) -> None:
+    if log.forked:
+        return
+    started = torch.cuda.is_initialized()
+    used = started and any(torch.cuda.max_memory_allocated(index) for index in range(torch.cuda.device_count()))
+    paths = switches.RECORDED + (switches.RECORDED_ON_GPU if started else ())
+    log.emit("state", used_gpu=used, switches=switches.read(torch, paths), values_skipped=recorder.skipped)

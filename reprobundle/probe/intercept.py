@@ -1,0 +1,178 @@
+"""The dispatch mode that every operator of a traced, audited or altered run passes through."""
+
+from __future__ import annotations
+
+import atexit
+import functools
+import time
+from typing import Any, Callable
+
+import torch
+from torch.utils._python_dispatch import TorchDispatchMode
+
+from . import switches
+from .audit.auditor import Auditor
+from .calls import CPU, Arguments, device_of, outputs_of, run_on_cpu
+from .context import Locator
+from .draws import draw_on_cpu
+from .hazards import Hazards
+from .hooks import Function, after_import, enter_everywhere, own_work, wrap
+from .ledger import Ledger, Sighting
+from .log import Log
+from .operators import COMPOSITES_THAT_MUTATE, EMPTY, Kind, Operator, describe
+from .plan import Plan
+from .results import ResultRecorder
+from .tensors import is_plain, tensors_in
+
+
+def install(plan: Plan, log: Log, recorder: ResultRecorder) -> None:
+    interceptor = Interceptor(plan, log, recorder)
+    if plan.instrument != "none":
+        atexit.register(interceptor.ledger.report, plan.side)
+        after_import("triton.runtime.jit", lambda module: wrap(module.JITFunction, "run", interceptor.on_triton))
+    if plan.instrument == "audit" or plan.has("replace"):
+        for name in COMPOSITES_THAT_MUTATE:
+            wrap(
+                torch,
+                name,
+                functools.partial(interceptor.on_composite, describe(getattr(torch.ops.aten, name).default)),
+            )
+    enter_everywhere(lambda: _Mode(interceptor))
+
+
+class _Mode(TorchDispatchMode):
+    def __init__(self, interceptor: Interceptor) -> None:
+        super().__init__()
+        self._interceptor = interceptor
+
+    @classmethod
+    def _should_skip_dynamo(cls) -> bool:
+        return False  # these runs are eager, so there is no need to import dynamo
+
+    def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        kwargs = kwargs or {}
+        # The dispatcher turns these off under a mode, and kernels that use conjugate views then go wrong.
+        for key in _VIEW_BITS:
+            torch._C._dispatch_tls_set_dispatch_key_excluded(key, False)
+        if own_work or self._interceptor.log.forked:
+            return func(*args, **kwargs)
+        if any(kind is not torch.Tensor for kind in types):
+            return NotImplemented  # the subclass turns it into plain calls, which come back here
+        if _is_composite(func):  # seen whole only under inference_mode
+            with self:
+                return func._op_dk(torch._C.DispatchKey.CompositeImplicitAutograd, *args, **kwargs)
+        with own_work:
+            return self._interceptor.on_call(describe(func), args, kwargs)
+
+
+_VIEW_BITS = [torch._C._dispatch_key_parse(name) for name in ("Conjugate", "Negative", "ZeroTensor")]
+
+
+@functools.lru_cache(maxsize=None)
+def _is_composite(func: Any) -> bool:
+    if describe(func).kind is Kind.INERT and not describe(func).name.startswith(
+        ("to", "contiguous", "reshape", "flatten")
+    ):
+        return False
+    name = func.name() if callable(func.name) else func.name
+    if not torch._C._dispatch_has_kernel(name):
+        return False
+    has = functools.partial(torch._C._dispatch_has_kernel_for_dispatch_key, name)
+    keys = torch._C.DispatchKey
+    return has(keys.CompositeImplicitAutograd) and not (has(keys.CPU) or has(keys.CUDA))
+
+
+class Interceptor:
+    def __init__(self, plan: Plan, log: Log, recorder: ResultRecorder) -> None:
+        self.log = log
+        self.ledger = Ledger(log)
+        self._plan = plan
+        self._watching = plan.instrument != "none"
+        self._locator = Locator()
+        self._hazards = Hazards(self.ledger)
+        self._auditor = Auditor(plan, log, self.ledger, recorder)
+        self._on_cpu = plan.targets("on_cpu")
+        self._jitter = torch.Generator().manual_seed(int(min(plan.targets("jitter"), default=0)))
+
+    def on_call(self, operator: Operator, args: Any, kwargs: Any) -> Any:
+        if operator.kind is Kind.INERT and operator.name not in EMPTY:
+            return operator.overload(*args, **kwargs)
+        arguments = operator.bind(args, kwargs)
+        device = device_of(arguments)
+        if device.type == "meta":
+            return operator.overload(*args, **kwargs)
+        sighting = self._sight(operator.full_name, device, arguments)
+        execute = self._executor(operator, arguments, device) or (lambda: operator.overload(*args, **kwargs))
+        if self._watching:
+            execute = functools.partial(self._traced, execute, sighting, device)
+        if operator.kind is Kind.INERT:
+            returned = execute()
+            if self._plan.has("zero_empty") and is_plain(returned):
+                returned.zero_()
+        else:
+            returned = self._auditor.run(operator, sighting, execute)
+            self.ledger.calls[sighting.operator, sighting.device] += 1
+        if self._watching:
+            self._hazards.check(operator, sighting, returned)
+        if self._plan.has("jitter") and operator.kind not in (Kind.INERT, Kind.EXACT) and not operator.draws:
+            self._shake(operator, arguments, returned)
+        return returned
+
+    def on_composite(self, operator: Operator, original: Function, *args: Any, **kwargs: Any) -> Any:
+        arguments = operator.bind(args, kwargs)
+        if own_work or self.log.forked or arguments["running_mean"] is None:
+            return original(*args, **kwargs)
+        with own_work:
+            sighting = self._sight(operator.full_name, device_of(arguments), arguments)
+        return self._auditor.run_composite(operator, sighting, lambda: original(*args, **kwargs))
+
+    def on_triton(self, original: Function, kernel: Any, *args: Any, **kwargs: Any) -> Any:
+        if not own_work:
+            sighting = Sighting(f"triton.{kernel.__name__}.default", "gpu", self._locator.locate(False), {})
+            self.ledger.calls[sighting.operator, "gpu"] += 1
+            self.ledger.note("unaudited", sighting, "a Triton kernel")
+        return original(kernel, *args, **kwargs)
+
+    def _sight(self, name: str, device: torch.device, arguments: Arguments) -> Sighting:
+        context = {"place": None, "module": None}
+        if self._watching:
+            context = self._locator.locate(any(tensor.requires_grad for tensor in tensors_in(arguments)))
+        return Sighting(name, "cpu" if device == CPU else "gpu", context, arguments)
+
+    def _executor(self, operator: Operator, arguments: Arguments, device: torch.device) -> Callable[[], Any] | None:
+        """The stand-in that this experiment has for the call, if any."""
+        if device == CPU:
+            return None
+        if operator.full_name in self._on_cpu:
+            return lambda: run_on_cpu(operator, arguments)
+        if self._plan.has("same_draws") and operator.draws and operator.is_random(arguments):
+            return lambda: draw_on_cpu(operator, arguments)
+        return None
+
+    def _traced(self, execute: Callable[[], Any], sighting: Sighting, device: torch.device) -> Any:
+        """Wait for the call to finish, so that a failure is laid at its door and not at a later call's."""
+        fields = sighting.as_fields()
+        self.log.set_open_call({"call": fields, "started": time.time()})
+        try:
+            returned = execute()
+            if device != CPU and not torch.cuda.is_current_stream_capturing():
+                torch.cuda.synchronize(device)
+        except Exception as error:
+            self.log.emit("failed", call=fields, message=str(error)[:2000])
+            raise
+        finally:
+            self.log.set_open_call(None)
+        return returned
+
+    def _shake(self, operator: Operator, arguments: Arguments, returned: Any) -> None:
+        """Round differently, as another correct kernel might."""
+        tf32 = operator.tf32_family is not None and switches.tf32_allowed(torch, operator.tf32_family)
+        for tensor in outputs_of(operator, arguments, returned).values():
+            if tensor.is_floating_point() and is_plain(tensor) and 0 not in tensor.stride():
+                size = (
+                    2**-11
+                    if tf32 and tensor.is_cuda and tensor.dtype == torch.float32
+                    else torch.finfo(tensor.dtype).eps
+                )
+                noise = torch.randn(tensor.shape, generator=self._jitter, dtype=torch.float64, device=CPU)
+                tensor.copy_(tensor.cpu() * (1 + size * noise))

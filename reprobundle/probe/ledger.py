@@ -1,0 +1,54 @@
+"""Count a run's operator calls, and report each notable thing the first time that it happens."""
+
+from __future__ import annotations
+
+from collections import Counter
+from dataclasses import dataclass
+from typing import Any
+
+from .calls import Arguments
+from .context import Context
+from .log import Log
+from .tensors import layout, tensors_in
+
+_MOST_LAYOUTS = 12
+
+
+@dataclass(frozen=True)
+class Sighting:
+    """One operator call, described."""
+
+    operator: str
+    device: str
+    context: Context
+    arguments: Arguments
+
+    def as_fields(self) -> dict[str, Any]:
+        named = [(name, tensor) for name, value in self.arguments.items() for tensor in tensors_in(value)]
+        inputs = [layout(name, tensor) for name, tensor in named[:_MOST_LAYOUTS]]
+        return {"operator": self.operator, "device": self.device, **self.context, "inputs": inputs}
+
+
+class Ledger:
+    def __init__(self, log: Log) -> None:
+        self._log = log
+        self._hits: Counter[tuple[str, str, str, str]] = Counter()
+        self.calls: Counter[tuple[str, str]] = Counter()
+        self.audited = 0
+
+    def has(self, kind: str, sighting: Sighting, detail: str = "") -> bool:
+        return (kind, sighting.operator, sighting.device, detail) in self._hits
+
+    def note(self, kind: str, sighting: Sighting, detail: str = "", **more: Any) -> None:
+        if not self.has(kind, sighting, detail):
+            self._log.emit("observed", kind=kind, detail=detail, **sighting.as_fields(), **more)
+        self._hits[kind, sighting.operator, sighting.device, detail] += 1
+
+    def report(self, side: str) -> None:
+        if not self._log.forked:
+            self._log.emit(
+                "tally",
+                calls=sum(count for (_, device), count in self.calls.items() if device == side),
+                audited=self.audited,
+                counts=[[hits, self.calls[operator, device]] for (_, operator, device, _), hits in self._hits.items()],
+            )

@@ -1,0 +1,47 @@
+"""The probe's output. Nothing is buffered, so a process that dies leaves all that it saw."""
+
+from __future__ import annotations
+
+import json
+import os
+import threading
+from typing import Any
+
+EVENTS = "events.jsonl"
+BYTES = "bytes.bin"
+OPEN_CALL = "call.json"
+
+
+class Log:
+    def __init__(self, folder: str) -> None:
+        self.folder = folder
+        self._owner = os.getpid()
+        self._events = self._create(EVENTS, os.O_APPEND)
+        self._bytes = self._create(BYTES, os.O_APPEND)
+        self._call = self._create(OPEN_CALL, 0)
+        self._stored = 0
+        self._lock = threading.Lock()
+
+    @property
+    def forked(self) -> bool:
+        """Whether this is a child of the script, such as a DataLoader worker."""
+        return os.getpid() != self._owner
+
+    def emit(self, event: str, **fields: Any) -> None:
+        os.write(self._events, (json.dumps({"event": event, **fields}) + "\n").encode())
+
+    def store(self, data: bytes) -> tuple[int, int]:
+        """Keep raw bytes, and return their start and end for an event to refer to."""
+        with self._lock:
+            start, rest = self._stored, memoryview(data)
+            while rest:
+                rest = rest[os.write(self._bytes, rest) :]
+            self._stored += len(data)
+            return start, self._stored
+
+    def set_open_call(self, call: dict[str, Any] | None) -> None:
+        """Only the first line of the file counts, so nothing needs truncating."""
+        os.pwrite(self._call, (json.dumps(call) + "\n").encode(), 0)
+
+    def _create(self, name: str, flags: int) -> int:
+        return os.open(os.path.join(self.folder, name), os.O_WRONLY | os.O_CREAT | flags, 0o644)

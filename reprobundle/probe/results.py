@@ -1,0 +1,151 @@
+"""Record the values that leave torch. The methods are wrapped, since torch's modes miss several of them."""
+
+from __future__ import annotations
+
+import hashlib
+import struct
+from collections import Counter
+from typing import Any, Iterator, Mapping
+
+import torch
+
+from .hooks import Flag, Function, after_import, own_work, wrap
+from .log import Log
+from .places import calling_package, library_caller, script_place
+from .sampling import SAMPLE_STEP
+from .tensors import dtype_name, is_plain, raw_bytes
+
+MOST_PER_SITE = 5_000
+# Results are kept whole, up to a million elements each, until this many bytes are used. Then they are sampled.
+BYTE_BUDGET = 32_000_000
+WHOLE_ELEMENTS = 1 << 20
+SAMPLED_ELEMENTS = 1 << 10
+
+_SCALAR_METHODS = {
+    "item": "item",
+    "__float__": "float",
+    "__int__": "int",
+    "__index__": "int",
+    "__bool__": "bool",
+    "__contains__": "bool",
+    "equal": "equal",
+    "allclose": "allclose",
+}
+_TENSOR_METHODS = {
+    "tolist": "tolist",
+    "numpy": "numpy",
+    "__array__": "numpy",
+    "__repr__": "print",
+    "__format__": "print",
+}
+
+
+class ResultRecorder:
+    def __init__(self, log: Log) -> None:
+        self._log = log
+        self._inside = Flag()
+        self._per_site: Counter[str] = Counter()
+        self._used_bytes = 0
+        self.skipped = 0
+
+    def install(self) -> None:
+        for name, how in _SCALAR_METHODS.items():
+            wrap(torch.Tensor, name, self._leaving(how, scalar=True))
+        for name, how in _TENSOR_METHODS.items():
+            wrap(torch.Tensor, name, self._leaving(how, scalar=False))
+        for name in ("equal", "allclose"):
+            wrap(torch, name, self._leaving(name, scalar=True))
+        wrap(torch, "save", self._handing_over("save"))
+        wrap(torch.testing, "assert_close", self._handing_over("assert_close"))
+        after_import("safetensors.torch", lambda module: wrap(module, "save_file", self._handing_over("save")))
+
+    def record(self, tensor: torch.Tensor, how: str, via: str, role: str = "result") -> None:
+        site = {"place": script_place(), "via": via, "how": how, "role": role}
+        if tensor.layout != torch.strided and not tensor.is_meta:
+            tensor = tensor.to_dense()
+        if not is_plain(tensor) or not self._has_room(site):
+            return
+        with own_work:
+            values = _as_columns(tensor)
+            whole = kept = raw_bytes(values)
+            most = WHOLE_ELEMENTS if self._used_bytes < BYTE_BUDGET else SAMPLED_ELEMENTS
+            if len(values) > most:
+                kept = raw_bytes(values[torch.arange(most, device="cpu") * SAMPLE_STEP % len(values)])
+        self._emit(site, dtype_name(tensor.dtype), list(tensor.shape), dtype_name(values.dtype), kept, whole)
+
+    def _leaving(self, how: str, scalar: bool) -> Function:
+        def around(original: Function, *args: Any, **kwargs: Any) -> Any:
+            via = self._asker(how)
+            if via is None or not args or not isinstance(args[0], torch.Tensor):
+                return original(*args, **kwargs)
+            with self._inside, own_work if how == "print" else self._inside:
+                value = original(*args, **kwargs)
+                if scalar and type(value) in (bool, int, float):
+                    self._record_number(value, args[0].dtype, how, via)
+                else:
+                    self.record(args[0], how, via)
+            return value
+
+        return around
+
+    def _handing_over(self, how: str) -> Function:
+        def around(original: Function, *args: Any, **kwargs: Any) -> Any:
+            if self._asker(how) is None:
+                return original(*args, **kwargs)
+            with self._inside:
+                for path, tensor in _named_tensors(next(iter((*args, *kwargs.values())), None), ""):
+                    self.record(tensor, f"{how} {path}".strip(), "")
+                return original(*args, **kwargs)
+
+        return around
+
+    def _asker(self, how: str) -> str | None:
+        """The library function that wants the value, empty for the script, or None if it stays inside torch."""
+        if own_work or self._inside or self._log.forked:
+            return None
+        # A Parameter prints through its own method in torch.
+        return library_caller() if how == "print" or calling_package() != "torch" else None
+
+    def _record_number(self, value: float, dtype: torch.dtype, how: str, via: str) -> None:
+        """Keep the number that the script got: reading the tensor again could hide a race."""
+        site = {"place": script_place(), "via": via, "how": how, "role": "result"}
+        if self._has_room(site):
+            if isinstance(value, float):
+                name, stored, data = dtype_name(dtype), "float64", struct.pack("<d", value)
+            else:
+                name = "bool" if isinstance(value, bool) else "int64"
+                stored, data = "int64", struct.pack("<Q", value % 2**64)
+            self._emit(site, name, [], stored, data, data)
+
+    def _has_room(self, site: dict[str, Any]) -> bool:
+        key = str(site)
+        self._per_site[key] += 1
+        full = self._per_site[key] > MOST_PER_SITE
+        self.skipped += full and site["role"] == "result"
+        return not full
+
+    def _emit(self, site: dict[str, Any], dtype: str, shape: list[int], stored: str, kept: bytes, whole: bytes) -> None:
+        self._used_bytes += len(kept)
+        digest = int.from_bytes(hashlib.sha256(whole).digest()[:8], "little", signed=True)
+        span = self._log.store(kept)
+        self._log.emit("value", site=site, dtype=dtype, shape=shape, stored=stored, span=span, digest=digest)
+
+
+def _as_columns(tensor: torch.Tensor) -> torch.Tensor:
+    """Flat and on the CPU, in a dtype that NumPy has."""
+    values = tensor.detach().cpu().resolve_conj()
+    if values.is_complex():
+        values = torch.view_as_real(values)
+    if values.is_floating_point() and values.element_size() < 4:
+        values = values.float()
+    return values.reshape(tensor.numel(), 2 if tensor.is_complex() else 1)
+
+
+def _named_tensors(value: Any, path: str, depth: int = 0) -> Iterator[tuple[str, torch.Tensor]]:
+    if isinstance(value, torch.nn.Module):
+        value = value.state_dict()
+    if isinstance(value, torch.Tensor):
+        yield path, value
+    elif isinstance(value, (Mapping, list, tuple)) and depth < 20:
+        for key, item in value.items() if isinstance(value, Mapping) else enumerate(value):
+            yield from _named_tensors(item, f"{path}.{key}" if path else str(key), depth + 1)

@@ -1,0 +1,128 @@
+"""torch's numerics switches: those to record, and those that have settled real reports."""
+
+from __future__ import annotations
+
+import functools
+import warnings
+from dataclasses import dataclass, field
+from typing import Any
+
+# Paths below `torch`. Functions are called.
+RECORDED = (
+    "are_deterministic_algorithms_enabled",
+    "get_default_dtype",
+    "get_float32_matmul_precision",
+    "backends.cuda.cudnn_sdp_enabled",
+    "backends.cuda.flash_sdp_enabled",
+    "backends.cuda.math_sdp_enabled",
+    "backends.cuda.mem_efficient_sdp_enabled",
+    "backends.cuda.matmul.allow_bf16_reduced_precision_reduction",
+    "backends.cuda.matmul.allow_fp16_accumulation",
+    "backends.cuda.matmul.allow_fp16_reduced_precision_reduction",
+    "backends.cuda.matmul.allow_tf32",
+    "backends.cuda.matmul.fp32_precision",
+    "backends.cudnn.allow_tf32",
+    "backends.cudnn.benchmark",
+    "backends.cudnn.conv.fp32_precision",
+    "backends.cudnn.deterministic",
+    "backends.cudnn.enabled",
+    "backends.miopen.immediate",
+    "backends.mkldnn.enabled",
+)
+# Reading these can start the GPU runtime.
+RECORDED_ON_GPU = ("backends.cuda.preferred_blas_library", "backends.cuda.preferred_rocm_fa_library")
+
+
+@dataclass(frozen=True)
+class Workaround:
+    """Tried for an operator whose name holds one of `operators`, on the builds in `backends`."""
+
+    advice: str
+    operators: tuple[str, ...]
+    backends: tuple[str, ...] = ("cuda", "rocm")
+    settings: dict[str, Any] = field(default_factory=dict)
+    variables: dict[str, str] = field(default_factory=dict)
+
+
+def _variable(name: str, value: str, operators: tuple[str, ...], backends: tuple[str, ...]) -> Workaround:
+    return Workaround(f"{name}={value}", operators, backends, variables={name: value})
+
+
+_MATMUL = ("mm.", "mv.", "dot.")
+WORKAROUNDS = {
+    "no_cudnn_attention": Workaround(
+        "torch.backends.cuda.enable_cudnn_sdp(False)",
+        ("cudnn_attention",),
+        settings={"backends.cuda.enable_cudnn_sdp": False},
+    ),
+    "math_attention": Workaround(
+        "torch.nn.attention.sdpa_kernel(SDPBackend.MATH)",
+        ("attention",),
+        ("cpu", "cuda", "rocm"),
+        settings={
+            f"backends.cuda.enable_{name}_sdp": name == "math" for name in ("cudnn", "flash", "mem_efficient", "math")
+        },
+    ),
+    "no_implicit_gemm": _variable("MIOPEN_DEBUG_CONV_IMPLICIT_GEMM", "0", ("conv",), ("rocm",)),
+    "no_winograd": _variable("MIOPEN_DEBUG_CONV_WINOGRAD", "0", ("conv",), ("rocm",)),
+    "no_cudnn": Workaround(
+        "torch.backends.cudnn.enabled = False",
+        ("conv", "batch_norm", "rnn", "cudnn", "miopen"),
+        settings={"backends.cudnn.enabled": False},
+    ),
+    "no_mkldnn": Workaround(
+        "torch.backends.mkldnn.enabled = False",
+        ("conv", "mkldnn", *_MATMUL),
+        ("cpu",),
+        settings={"backends.mkldnn.enabled": False},
+    ),
+    "plain_blas": Workaround(
+        'torch.backends.cuda.preferred_blas_library("cublas") with DISABLE_ADDMM_CUDA_LT=1 and ROCBLAS_USE_HIPBLASLT=0',
+        _MATMUL,
+        settings={"backends.cuda.preferred_blas_library": "cublas"},
+        variables={"DISABLE_ADDMM_CUDA_LT": "1", "ROCBLAS_USE_HIPBLASLT": "0"},
+    ),
+    "blas_lt": Workaround(
+        'torch.backends.cuda.preferred_blas_library("cublaslt")',
+        _MATMUL,
+        settings={"backends.cuda.preferred_blas_library": "cublaslt"},
+    ),
+    "scalar_cpu": _variable("ATEN_CPU_CAPABILITY", "default", ("",), ("cpu",)),
+    "fixed_segments": Workaround(
+        "PYTORCH_ALLOC_CONF=expandable_segments:False",
+        ("",),
+        variables={f"PYTORCH_{name}ALLOC_CONF": "expandable_segments:False" for name in ("", "CUDA_", "HIP_")},
+    ),
+}
+
+
+def read(torch: Any, paths: tuple[str, ...]) -> dict[str, bool | str]:
+    values: dict[str, bool | str] = {}
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        for path in paths:
+            try:
+                value = functools.reduce(getattr, path.split("."), torch)
+                value = value() if callable(value) else value
+            except (AttributeError, AssertionError, RuntimeError):
+                continue  # not in this torch, or the script mixed the old and new TF32 interfaces
+            values[path] = value if isinstance(value, bool) else str(value)
+    return values
+
+
+def apply(torch: Any, settings: dict[str, Any]) -> None:
+    for path, value in settings.items():
+        *parents, name = path.split(".")
+        owner = functools.reduce(getattr, parents, torch)
+        current = getattr(owner, name, None)
+        if callable(current):
+            current(value)
+        elif current is not None:
+            setattr(owner, name, value)
+
+
+def tf32_allowed(torch: Any, family: str) -> bool:
+    """For the family matmul, conv or rnn."""
+    new = "backends.cuda.matmul.fp32_precision" if family == "matmul" else f"backends.cudnn.{family}.fp32_precision"
+    old = "backends.cuda.matmul.allow_tf32" if family == "matmul" else "backends.cudnn.allow_tf32"
+    return any(value in (True, "tf32") for value in read(torch, (new, old)).values())

@@ -1,0 +1,91 @@
+"""Tensor plumbing that works on every supported torch, without NumPy."""
+
+from __future__ import annotations
+
+import ctypes
+from typing import Any, Callable, Generic, Iterator, TypeVar
+
+import torch
+from torch.multiprocessing.reductions import StorageWeakRef
+
+Note = TypeVar("Note")
+HALF_TYPES = (torch.float16, torch.bfloat16)
+
+
+def dtype_name(dtype: torch.dtype) -> str:
+    return str(dtype).replace("torch.", "")
+
+
+def is_inexact(dtype: torch.dtype) -> bool:
+    return dtype.is_floating_point or dtype.is_complex
+
+
+def is_plain(tensor: torch.Tensor) -> bool:
+    """Whether its values lie in ordinary strided memory."""
+    wrapped = torch._C._dispatch_keys(tensor).has(torch._C.DispatchKey.Python)
+    special = tensor.is_quantized or tensor.is_nested or tensor.is_meta or tensor.layout != torch.strided
+    return not (wrapped or special or torch._C._functorch.is_functorch_wrapped_tensor(tensor))
+
+
+def tensors_in(value: Any) -> Iterator[torch.Tensor]:
+    if isinstance(value, torch.Tensor):
+        yield value
+    elif isinstance(value, (list, tuple, dict)):
+        for item in value.values() if isinstance(value, dict) else value:
+            yield from tensors_in(item)
+
+
+def map_tensors(function: Callable[[torch.Tensor], Any], value: Any) -> Any:
+    if isinstance(value, torch.Tensor):
+        return function(value)
+    if type(value) in (list, tuple):
+        return type(value)(map_tensors(function, item) for item in value)
+    if type(value) is dict:
+        return {key: map_tensors(function, item) for key, item in value.items()}
+    return value
+
+
+def storage_of(tensor: torch.Tensor) -> Any:
+    return tensor.untyped_storage() if hasattr(tensor, "untyped_storage") else tensor._storage()
+
+
+def storage_id(tensor: torch.Tensor) -> int:
+    return storage_of(tensor)._cdata
+
+
+class StorageNotes(Generic[Note]):
+    """Notes on the memory behind tensors, which do not keep that memory alive."""
+
+    def __init__(self) -> None:
+        # The weak reference also keeps a storage's id from being reused.
+        self._notes: dict[int, tuple[StorageWeakRef, Note]] = {}
+        self._sweep_at = 1024
+
+    def put(self, tensor: torch.Tensor, note: Note) -> None:
+        if len(self._notes) >= self._sweep_at:
+            self._notes = {key: entry for key, entry in self._notes.items() if not entry[0].expired()}
+            self._sweep_at = 1024 + 2 * len(self._notes)
+        self._notes[storage_id(tensor)] = StorageWeakRef(storage_of(tensor)), note
+
+    def get(self, tensor: torch.Tensor) -> Note | None:
+        entry = self._notes.get(storage_id(tensor))
+        return entry[1] if entry else None
+
+    def drop(self, tensor: torch.Tensor) -> None:
+        self._notes.pop(storage_id(tensor), None)
+
+
+def raw_bytes(tensor: torch.Tensor) -> bytes:
+    dense = tensor.detach().cpu().resolve_conj().resolve_neg().contiguous()
+    length = dense.numel() * dense.element_size()
+    return bytes((ctypes.c_char * length).from_address(dense.data_ptr())) if length else b""
+
+
+def layout(name: str, tensor: torch.Tensor) -> dict[str, Any]:
+    plain = is_plain(tensor)
+    return {
+        "name": name,
+        "dtype": dtype_name(tensor.dtype),
+        "shape": [] if tensor.is_nested else list(tensor.shape),
+        "strides": list(tensor.stride()) if plain else [],
+    }

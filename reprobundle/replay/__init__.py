@@ -1,0 +1,1 @@
+"""From a bundle on the maintainer's machine to a verdict."""

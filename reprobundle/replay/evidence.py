@@ -1,0 +1,75 @@
+"""Judge a bundle's evidence again, so that no stored accusation is taken on trust."""
+
+import dataclasses
+import tempfile
+from pathlib import Path
+
+import msgspec
+import safetensors.numpy
+from msgspec.structs import replace
+
+from reprobundle import progress
+from reprobundle.bundle.contents import Recording
+from reprobundle.bundle.model.audit import Observation
+from reprobundle.probe.plan import Plan
+from reprobundle.reports.text import count
+from reprobundle.runtimes import events
+from reprobundle.runtimes.base import Job, Runtime
+
+_TIME_LIMIT = 600
+
+
+def judge_again(recordings: list[Recording], runtime: Runtime) -> tuple[list[Recording], list[str]]:
+    """The recordings as this machine judges them, and the limits that this adds.
+
+    An accusation that its evidence refutes is dropped. One that cannot be checked loses its `fault`.
+    """
+    accused = [(recording, seen) for recording in recordings for seen in recording.observed("wrong") if seen.evidence]
+    judged = dict(zip((id(seen) for _, seen in accused), _run_judge(accused, runtime), strict=True)) if accused else {}
+    limits = []
+
+    def revised(seen: Observation) -> Observation | None:
+        if seen.kind != "wrong":
+            return seen
+        judgement = judged.get(id(seen))
+        if judgement is None or judgement.kind == "unaudited":
+            return replace(
+                seen, fault=None, detail=judgement.detail if judgement else "no evidence was kept, for its size"
+            )
+        if judgement.kind != "wrong":
+            limits.append(f"The bundle accuses {seen.operator}, but its evidence does not bear that out.")
+            return None
+        assert seen.evidence is not None
+        on_cpu = judgement.blames_cpu or seen.evidence.architecture == "cpu"
+        return replace(seen, fault=judgement.fault, device="cpu" if on_cpu else "gpu")
+
+    def with_revisions(recording: Recording) -> Recording:
+        watch = recording.run.watch
+        if watch is None:
+            return recording
+        watch = replace(watch, observations=list(filter(None, map(revised, watch.observations))))
+        return dataclasses.replace(recording, run=replace(recording.run, watch=watch))
+
+    return [with_revisions(recording) for recording in recordings], list(dict.fromkeys(limits))
+
+
+def _run_judge(accused: list[tuple[Recording, Observation]], runtime: Runtime) -> list[events.Judged]:
+    with tempfile.TemporaryDirectory(prefix="reprobundle-") as folder:
+        suspects = []
+        for number, (recording, seen) in enumerate(accused):
+            assert seen.evidence is not None
+            storages = {}
+            for position, (key, data) in enumerate(
+                safetensors.numpy.load(recording.evidence[seen.evidence.member]).items()
+            ):
+                storages[key] = f"{number}-{position}.bin"
+                Path(folder, storages[key]).write_bytes(data.tobytes())
+            suspects.append(
+                {"operator": seen.operator, "evidence": msgspec.to_builtins(seen.evidence), "storages": storages}
+            )
+        job = Job(Plan("judge", suspects=suspects), _TIME_LIMIT, Path(folder))
+        with progress.step(f"judging {count(len(suspects), 'recorded call')} again"), runtime.execute(job) as outcome:
+            judged = list(events.read(outcome).all(events.Judged))
+    last_words = outcome.stderr.strip().rpartition("\n")[2] or "it ended early"
+    unreached = events.Judged("unaudited", f"the judge did not run in {runtime.name} ({last_words})", None, False)
+    return (judged + [unreached] * len(suspects))[: len(suspects)]

@@ -1,0 +1,110 @@
+"""Judge what the reporter recorded, run what can be run here, and set the two side by side."""
+
+import os
+
+from msgspec.structs import replace
+
+from reprobundle import progress
+from reprobundle.bundle.contents import Bundle, Recording
+from reprobundle.bundle.model.verdict import Verdict
+from reprobundle.diagnosis.compare import compare
+from reprobundle.diagnosis.findings import inconclusive
+from reprobundle.diagnosis.lab import Lab
+from reprobundle.diagnosis.verdict import DEFECTS, conclude, diagnose
+from reprobundle.environment import variables
+from reprobundle.environment.substitutions import substitutions
+from reprobundle.environment.survey import survey
+from reprobundle.replay.evidence import judge_again
+from reprobundle.runtimes.base import Runtime
+from reprobundle.runtimes.script import ScriptRunner, default_timeout
+
+
+def judge_recorded(bundle: Bundle, judge: Runtime) -> Verdict:
+    """Run none of the bundle's code. `judge` only computes references."""
+    verdict, _ = _as_recorded(bundle, judge)
+    note = (
+        "None of the bundle's code ran. Its results and evidence were judged again here; how they came about, "
+        "and that its other operators passed the audit, is the reporter's claim."
+    )
+    return _beside_the_claim(replace(verdict, limits=[note, *verdict.limits]), bundle)
+
+
+def replay(bundle: Bundle, runtime: Runtime, timeout: float | None, require_gpu: bool) -> Verdict:
+    manifest = bundle.manifest
+    with progress.step(f"looking at {runtime.name}"):
+        here = survey(runtime).environment(set_variables=os.environ)
+    first_seconds = manifest.runs[0].seconds if manifest.runs else 0.0
+    runner = ScriptRunner(
+        runtime,
+        manifest.command,
+        bundle.files,
+        manifest.seeds.start,
+        timeout or default_timeout(first_seconds),
+        variables.replayed(manifest.environment.variables),
+    )
+    if here.gpus:
+        lab = Lab([], runner, ("cpu", "gpu"))
+        verdict = diagnose(lab, replace(manifest, environment=replace(here, variables=runner.variables)), "replayed")
+        verdict = _against_the_reporter(verdict, lab, bundle, runtime, require_gpu)
+    elif require_gpu:
+        reason = inconclusive(
+            f"--require-gpu was given, and torch finds no GPU in {runtime.name}.", "Replay on a machine with one."
+        )
+        verdict = conclude([reason], "cpu-only")
+    else:
+        verdict = _with_own_cpu(bundle, runtime, runner)
+    return _beside_the_claim(replace(verdict, substitutions=substitutions(manifest.environment, here)), bundle)
+
+
+def _as_recorded(bundle: Bundle, judge: Runtime) -> tuple[Verdict, list[Recording]]:
+    recordings, limits = judge_again(bundle.recordings, judge)
+    lab = Lab(recordings)
+    lab.limits += limits
+    return diagnose(lab, bundle.manifest, "recorded"), recordings
+
+
+def _beside_the_claim(verdict: Verdict, bundle: Bundle) -> Verdict:
+    return replace(verdict, recorded_cause=bundle.manifest.verdict.cause if bundle.manifest.verdict else None)
+
+
+def _same_cause(one: Verdict, other: Verdict) -> bool:
+    """A fused operator has another name on each vendor's GPU, but a defect in another operator is another defect."""
+    return one.cause == other.cause and (one.cause not in DEFECTS or one.operator == other.operator)
+
+
+def _against_the_reporter(ours: Verdict, lab: Lab, bundle: Bundle, runtime: Runtime, alone: bool) -> Verdict:
+    theirs, recordings = _as_recorded(bundle, runtime)
+    reproduced = None
+    if theirs.basis == "recorded" and ours.basis == "replayed":
+        undiagnosed = theirs.cause == "inconclusive"
+        reproduced = compare(recordings[0], lab.run("gpu")).agree if undiagnosed else _same_cause(ours, theirs)
+    if theirs.cause in DEFECTS and not _same_cause(ours, theirs) and not alone:
+        ours = _led_by_the_record(theirs, ours)
+    return replace(ours, reproduced=reproduced)
+
+
+def _led_by_the_record(theirs: Verdict, ours: Verdict) -> Verdict:
+    """Not reproducing is not acquittal."""
+    note = f"The reporter's evidence shows this defect. The replay here does not, and gives {ours.cause}."
+    findings = [*theirs.findings, *(finding for finding in ours.findings if finding.cause in DEFECTS)]
+    return replace(theirs, basis=ours.basis, findings=findings, trials=ours.trials, limits=[note, *theirs.limits])
+
+
+def _with_own_cpu(bundle: Bundle, runtime: Runtime, runner: ScriptRunner) -> Verdict:
+    """Hold this machine's CPU runs against the reporter's GPU runs, if there are any."""
+    theirs, recordings = _as_recorded(bundle, runtime)
+    lab = Lab([each for each in recordings if each.run.experiment.side == "gpu"], runner, ("cpu",))
+    their_cpu = Lab(recordings)
+    # Another torch or processor is a second difference, which the recorded experiments cannot remove.
+    comparable = not their_cpu.can_run("cpu") or lab.compare(their_cpu.run("cpu"), lab.run("cpu")).agree
+    if theirs.basis == "recorded" and not comparable:
+        note = "This machine's CPU run differs from the reporter's, so the verdict rests on the reporter's CPU runs."
+        return replace(theirs, trials=[*lab.trials, *theirs.trials], limits=[note, *theirs.limits])
+
+    ours = diagnose(lab, bundle.manifest, "recorded")
+    if theirs.cause in DEFECTS and not _same_cause(ours, theirs):
+        return _led_by_the_record(theirs, ours)
+    if ours.cause == "inconclusive" != theirs.cause and theirs.basis == "recorded":
+        note = f"The verdict rests on the reporter's CPU runs. With this machine's: {ours.findings[0].summary}"
+        return replace(theirs, limits=[note, *theirs.limits])
+    return ours

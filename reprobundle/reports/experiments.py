@@ -1,0 +1,57 @@
+"""Experiments and endings, in words."""
+
+from collections.abc import Iterable
+
+from reprobundle.bundle.model.runs import Change, ChangeKind, Ending, Experiment
+from reprobundle.probe.switches import WORKAROUNDS
+
+_CHANGES: dict[ChangeKind, str] = {
+    "same_draws": "the same random draws",
+    "eager_draws": "eager random draws",
+    "deterministic": "deterministic algorithms",
+    "no_tf32": "TF32 off",
+    "float32": "float32 for 16-bit types",
+    "float64": "float64 throughout",
+    "exact_rounding": "every operator correctly rounded",
+    "jitter": "random rounding {}",
+    "eager": "torch.compile off",
+    "zero_empty": "empty tensors zeroed",
+    "synchronise": "blocking copies",
+    "on_cpu": "{} on the CPU",
+    "replace": "{} replaced",
+    "switch": "{}",
+    "claim_gpu": "a GPU claimed",
+    "no_dropout": "no fused dropout",
+}
+
+
+def describe_changes(changes: Iterable[Change]) -> str:
+    def words(change: Change) -> str:
+        workaround = WORKAROUNDS.get(change.target) if change.kind == "switch" else None
+        return _CHANGES[change.kind].format(workaround.advice if workaround else change.target)
+
+    *others, last = [words(change) for change in changes] or [""]
+    return f"{', '.join(others)} and {last}" if others else last
+
+
+def describe_experiment(experiment: Experiment) -> str:
+    noun = {"none": "run", "trace": "trace", "audit": "audit"}[experiment.instrument]
+    words = f"{experiment.side.upper()} {noun}"
+    if experiment.repeat:
+        words += f" {experiment.repeat + 1}"
+    if experiment.seed_offset:
+        words += f" from seed + {experiment.seed_offset}"
+    return f"{words} with {describe_changes(experiment.changes)}" if experiment.changes else words
+
+
+def describe_ending(ending: Ending) -> str:
+    """A verb phrase: "the GPU run ..."."""
+    headline = ending.message.strip().partition("\n")[0][:200]
+    return {
+        "finished": "finishes",
+        "exit": f"exits with status {ending.error}",
+        "exception": f"raises {ending.error}" + (f" ({headline})" if headline else ""),
+        "signal": f"is killed by {ending.error}",
+        "timeout": "does not end within the time limit",
+        "interrupted": "is interrupted",
+    }[ending.kind]

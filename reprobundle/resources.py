@@ -1,0 +1,11 @@
+"""Where the files that ship with reprobundle are."""
+
+from pathlib import Path
+
+PACKAGE = Path(__file__).resolve().parent
+PROBE = PACKAGE / "probe"
+
+# A wheel holds these folders inside the package, and a checkout holds them beside it.
+_DATA = PACKAGE if (PACKAGE / "schemas").is_dir() else PACKAGE.parent
+SCHEMAS = _DATA / "schemas"
+IMAGES = _DATA / "images"

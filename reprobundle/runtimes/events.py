@@ -1,0 +1,180 @@
+"""What the probe writes. The script shares its process, so every event is checked like any other input."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Annotated, Any, Literal, TypeVar
+
+import msgspec
+from msgspec import Meta, Struct
+
+from reprobundle.bundle.model.audit import Fault, Kind, Observation, OperatorName, Value
+from reprobundle.bundle.model.base import Count, Layout, Place, Side
+from reprobundle.bundle.model.environment import Gpu, System, TorchBuild
+from reprobundle.bundle.model.runs import OpenCall, Site
+from reprobundle.environment.packages import Distribution
+from reprobundle.errors import ReprobundleError
+from reprobundle.probe import log
+from reprobundle.runtimes.base import Outcome
+
+Span = tuple[Count, Count]
+
+
+class Event(Struct, frozen=True, tag_field="event", tag=str.lower):
+    pass
+
+
+class Machine(Event, frozen=True):
+    python: str
+    system: System
+
+
+class Torch(Event, frozen=True):
+    build: TorchBuild
+    gpus: list[Gpu]
+
+
+class Installed(Event, frozen=True):
+    distribution: Distribution
+
+
+class Raised(Event, frozen=True):
+    error: str
+    message: str
+    place: Place | None
+
+
+class Seeded(Event, frozen=True):
+    library: str
+    seed: str
+
+
+class Compiled(Event, frozen=True):
+    pass
+
+
+class GpuStarted(Event, frozen=True, tag="gpu_started"):
+    pass
+
+
+class State(Event, frozen=True):
+    used_gpu: bool
+    switches: dict[str, bool | str]
+    values_skipped: Count
+
+
+class Left(Event, frozen=True, tag="value"):
+    site: Site
+    dtype: str
+    shape: tuple[Count, ...]
+    stored: Annotated[str, Meta(pattern="^(bool|u?int(8|16|32|64)|float(32|64))$")]
+    span: Span
+    digest: Annotated[int, Meta(ge=-(2**63), le=2**63 - 1)]
+
+
+class StoredCall(Struct, frozen=True):
+    arguments: dict[str, Value]
+    outputs: dict[str, Value]
+    sliced: bool
+    tf32: bool
+    architecture: str
+    storages: list[Span]
+
+
+class Observed(Event, frozen=True):
+    kind: Kind
+    operator: OperatorName
+    device: Side
+    detail: str
+    place: Place | None
+    module: str | None
+    inputs: list[Layout]
+    fault: Fault | None = None
+    stored: StoredCall | None = None
+
+    def observation(self, **more: Any) -> Observation:
+        fields = msgspec.structs.asdict(self)
+        del fields["stored"]
+        return Observation(**{**fields, **more})
+
+
+class Tally(Event, frozen=True):
+    calls: Count
+    audited: Count
+    counts: list[tuple[Count, Count]]  # hits and calls, for each observation in turn
+
+
+class Failed(Event, frozen=True):
+    call: OpenCall
+    message: str
+
+
+class Judged(Event, frozen=True):
+    kind: Literal["ok", "wrong", "unspecified", "unaudited"]
+    detail: str
+    fault: Fault | None
+    blames_cpu: bool
+
+
+class Read(Event, frozen=True):
+    path: str
+    relative: bool
+    copy: str | None
+
+
+class Wrote(Event, frozen=True):
+    path: str
+    relative: bool
+    in_project: bool
+
+
+class Noted(Event, frozen=True):
+    what: Literal["imported", "connected", "hub_file", "cached_download", "listed", "import_folder"]
+    name: str
+
+
+class Running(Struct, frozen=True):
+    call: OpenCall
+    started: float
+
+
+AnyEvent = (
+    Machine | Torch | Installed | Raised | Seeded | Compiled | GpuStarted | State
+    | Left | Observed | Tally | Failed | Judged | Read | Wrote | Noted
+)  # fmt: skip
+Wanted = TypeVar("Wanted", bound=Event)
+_decoder: msgspec.json.Decoder[Any] = msgspec.json.Decoder(AnyEvent)
+
+
+@dataclass(frozen=True)
+class Events:
+    events: list[Event]
+    stored_bytes: bytes
+    running: Running | None
+
+    def all(self, kind: type[Wanted]) -> Iterator[Wanted]:
+        return (event for event in self.events if isinstance(event, kind))
+
+    def last(self, kind: type[Wanted]) -> Wanted | None:
+        return next((event for event in reversed(self.events) if isinstance(event, kind)), None)
+
+    def noted(self, what: str) -> list[str]:
+        return [event.name for event in self.all(Noted) if event.what == what]
+
+    def bytes_in(self, span: Span) -> bytes:
+        return self.stored_bytes[span[0] : span[1]]
+
+
+def read(outcome: Outcome) -> Events:
+    def content(name: str) -> bytes:
+        path = outcome.out / name
+        return path.read_bytes() if path.is_file() else b""
+
+    try:
+        # A process that was killed may leave half a last line.
+        events = [_decoder.decode(line) for line in content(log.EVENTS).split(b"\n")[:-1]]
+        running = msgspec.json.decode(content(log.OPEN_CALL).partition(b"\n")[0] or b"null", type=Running | None)
+    except msgspec.DecodeError as error:
+        raise ReprobundleError(
+            f"the record of a run is damaged ({error}). The script may have written over it."
+        ) from error
+    return Events(events, content(log.BYTES), running)

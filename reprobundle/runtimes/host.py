@@ -1,0 +1,77 @@
+"""Run the probe with an interpreter on this machine. Nothing is isolated."""
+
+import dataclasses
+import importlib.util
+import json
+import os
+import shutil
+import sys
+import tempfile
+import time
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+
+from reprobundle.errors import BadInputError
+from reprobundle.resources import PROBE
+from reprobundle.runtimes.base import Job, Outcome, hub_variables
+from reprobundle.runtimes.process import supervise
+
+
+def find_python(given: str | None) -> str:
+    """By default our own interpreter, unless it lacks torch, as under pipx. Then it is the one on the PATH."""
+    if given is None:
+        on_path = None if importlib.util.find_spec("torch") else shutil.which("python") or shutil.which("python3")
+        return on_path or sys.executable
+    found = shutil.which(given)
+    if found is None:
+        raise BadInputError(
+            f"--python {given} is not a program that can be run. Give the path of a Python interpreter."
+        )
+    return os.path.abspath(found)  # not resolved: a venv's python is a link
+
+
+class HostRuntime:
+    def __init__(self, python: str, hub_cache: Path | None = None) -> None:
+        self.name = python
+        self._python = python
+        self._hub_cache = hub_cache
+
+    @contextmanager
+    def execute(self, job: Job) -> Iterator[Outcome]:
+        with tempfile.TemporaryDirectory(prefix="reprobundle-", ignore_cleanup_errors=True) as folder:
+            scratch = Path(folder).resolve()
+            root = scratch / "files"
+            if job.files:
+                shutil.copytree(job.files, root)
+            (root / job.folder).mkdir(parents=True, exist_ok=True)
+            inherited = [
+                os.path.abspath(entry) for entry in os.environ.get("PYTHONPATH", "").split(os.pathsep) if entry
+            ]
+            variables = {
+                **hub_variables(self._hub_cache),
+                **job.variables,
+                "PYTHONPATH": os.pathsep.join([*(str(root / entry) for entry in job.python_path), *inherited]),
+                "TMPDIR": str(scratch),
+            }
+            yield self._run(job, scratch, root, root / job.folder, variables, attached=False)
+
+    @contextmanager
+    def execute_in_place(self, job: Job) -> Iterator[Outcome]:
+        """The first run of a capture: in the current folder, on the user's own streams."""
+        with tempfile.TemporaryDirectory(prefix="reprobundle-") as folder:
+            yield self._run(job, Path(folder).resolve(), Path.cwd(), Path.cwd(), job.variables, attached=True)
+
+    def _run(
+        self, job: Job, scratch: Path, root: Path, cwd: Path, variables: Mapping[str, str], attached: bool
+    ) -> Outcome:
+        out = scratch / "out"
+        out.mkdir()
+        plan_file = scratch / "plan.json"
+        plan_file.write_text(json.dumps(dataclasses.asdict(dataclasses.replace(job.plan, out=str(out)))))
+        started = time.monotonic()
+        command = [self._python, str(PROBE / "__main__.py"), str(plan_file)]
+        ended = supervise(command, cwd, {**os.environ, **variables}, job.timeout, attached)
+        return Outcome(
+            out, str(root), seconds=time.monotonic() - started, ended_at=time.time(), **dataclasses.asdict(ended)
+        )

@@ -1,0 +1,130 @@
+"""Turn what a probe left behind into the record of a run."""
+
+import hashlib
+import os
+import re
+import signal
+from pathlib import Path
+
+import numpy as np
+import safetensors.numpy
+from msgspec.structs import replace
+
+from reprobundle.bundle.contents import Recording
+from reprobundle.bundle.model.audit import Evidence, Watch
+from reprobundle.bundle.model.base import Place
+from reprobundle.bundle.model.runs import Ending, Experiment, OpenCall, Run
+from reprobundle.bundle.values import Result
+from reprobundle.runtimes import events
+from reprobundle.runtimes.base import Outcome
+
+_LIBRARY_PATH = re.compile(r"(?<![\w.>])/[^\s\"':]*/((?:site|dist)-packages|lib/python\d\.\d+)(?=/)")
+
+
+def without_paths(text: str, root: str) -> str:
+    """Paths name the reporter, and differ from one run's scratch copy to the next."""
+    text = _LIBRARY_PATH.sub(r"<python>/\1", text)
+    for folder, stand_in in ((root, ""), (str(Path.home()), "~/")):
+        if folder.strip("/"):
+            text = re.sub(rf"(?<![\w.>]){re.escape(folder)}/", stand_in, text)
+    return text
+
+
+class RunReader:
+    """`root` is the folder that the script's paths are made relative to."""
+
+    def __init__(self, outcome: Outcome, seen: events.Events, root: str) -> None:
+        self._outcome = outcome
+        self._seen = seen
+        self._root = root
+        self._evidence: dict[str, bytes] = {}
+
+    def recording(self, experiment: Experiment) -> Recording:
+        outcome, seen = self._outcome, self._seen
+        state = seen.last(events.State)
+        run = Run(
+            experiment=experiment,
+            ending=self._ending(),
+            seconds=round(outcome.seconds, 2),
+            stdout=without_paths(outcome.stdout, self._root),
+            stderr=without_paths(outcome.stderr, self._root),
+            used_gpu=state.used_gpu if state else seen.last(events.GpuStarted) is not None,
+            compiled=seen.last(events.Compiled) is not None,
+            seeded={event.library: event.seed for event in seen.all(events.Seeded)},
+            switches=state.switches if state else {},
+            series=[],
+            values="",
+            values_skipped=state.values_skipped if state else 0,
+            watch=None if experiment.instrument == "none" else self._watch(),
+        )
+        return Recording(run, [self._result(*each) for each in enumerate(seen.all(events.Left))], self._evidence)
+
+    def _place(self, place: Place | None) -> Place | None:
+        if place is None:
+            return None
+        inside = Path(place.file).is_relative_to(self._root)
+        return Place(os.path.relpath(place.file, self._root) if inside else os.path.basename(place.file), place.line)
+
+    def _result(self, order: int, event: events.Left) -> Result:
+        columns = 2 if event.dtype.startswith("complex") else 1
+        values = np.frombuffer(self._seen.bytes_in(event.span), event.stored).reshape(-1, columns)
+        site = replace(event.site, place=self._place(event.site.place))
+        return Result(site, order, event.dtype, event.shape, values, event.digest)
+
+    def _ending(self) -> Ending:
+        outcome, raised = self._outcome, self._seen.last(events.Raised)
+        if outcome.interrupted:
+            return Ending("interrupted")
+        if outcome.timed_out:
+            return Ending("timeout", call=self._running_call())
+        if raised:  # a GPU error can also abort the interpreter as it shuts down
+            message = without_paths(raised.message, self._root)
+            return Ending("exception", raised.error, message, self._place(raised.place), self._failed_call(raised))
+        if outcome.status < 0:
+            known = -outcome.status in set(signal.Signals)
+            return Ending(
+                "signal",
+                signal.Signals(-outcome.status).name if known else str(outcome.status),
+                call=self._running_call(),
+            )
+        return Ending("exit", str(outcome.status)) if outcome.status else Ending("finished")
+
+    def _running_call(self) -> OpenCall | None:
+        running = self._seen.running
+        if running is None:
+            return None
+        seconds = round(self._outcome.ended_at - running.started, 2)
+        return replace(running.call, place=self._place(running.call.place), seconds=seconds)
+
+    def _failed_call(self, raised: events.Raised) -> OpenCall | None:
+        """The first call that failed with the script's last error. After a GPU fault, every later call fails too."""
+        for failure in self._seen.all(events.Failed):
+            headline = failure.message.partition("\n")[0]
+            if headline and headline in raised.message:
+                return replace(failure.call, place=self._place(failure.call.place))
+        return None
+
+    def _watch(self) -> Watch:
+        tally = self._seen.last(events.Tally) or events.Tally(0, 0, [])
+        observations = []
+        for number, event in enumerate(self._seen.all(events.Observed)):
+            hits, calls = tally.counts[number] if number < len(tally.counts) else (1, 1)
+            observations.append(
+                event.observation(
+                    place=self._place(event.place),
+                    detail=without_paths(event.detail, self._root),
+                    hits=hits,
+                    calls=max(calls, hits),
+                    evidence=self._keep(event.stored) if event.stored else None,
+                )
+            )
+        return Watch(tally.calls, tally.audited, observations)
+
+    def _keep(self, call: events.StoredCall) -> Evidence:
+        storages = {
+            str(key): np.frombuffer(self._seen.bytes_in(span), np.uint8) for key, span in enumerate(call.storages)
+        }
+        content = safetensors.numpy.save(storages)
+        member = f"evidence/{hashlib.sha256(content).hexdigest()[:16]}.safetensors"
+        self._evidence[member] = content
+        return Evidence(member, call.arguments, call.outputs, call.sliced, call.tf32, call.architecture)

@@ -1,0 +1,176 @@
+"""A second device for tests on machines with no GPU.
+
+Its tensors are CPU tensors whose storage is marked. Like a real GPU it has its own generator, convolves in TF32,
+adds in any order in index_add, rounds exp and log differently, and breaks ties another way. SIMULATED_FAULTS plants
+faults on top.
+"""
+
+import os
+import random
+import signal
+import time
+import types
+import weakref
+
+import torch
+from torch.overrides import TorchFunctionMode
+from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._pytree import tree_leaves
+
+aten = torch.ops.aten
+GPU = torch.device("cuda:0")
+STAND_IN = torch.device("cpu:1")
+marked = weakref.WeakSet()
+entropy = random.SystemRandom()
+state = types.SimpleNamespace(used=False, faults=[], generator=torch.Generator())
+
+
+def on_gpu(value):
+    plain = isinstance(value, torch.Tensor) and value.layout == torch.strided and not value.is_nested
+    return plain and type(value) in (torch.Tensor, torch.nn.Parameter) and value.untyped_storage() in marked
+
+
+def names_gpu(device):
+    return isinstance(device, str | torch.device) and str(device).startswith("cuda")
+
+
+def tf32(tensor):
+    return (tensor.contiguous().view(torch.int32) + 0x1000 & ~0x1FFF).view(torch.float32)
+
+
+def compute(func, args, kwargs):
+    name = func._schema.name.partition("::")[2]
+    if name in ("rand", "randn") and "generator" not in kwargs:
+        return getattr(torch, name)(args[0], generator=state.generator, dtype=kwargs.get("dtype"))
+    if any(each.name == "generator" for each in func._schema.arguments) and kwargs.get("generator") is None:
+        return func(*args, **{**kwargs, "generator": state.generator})
+    if name == "convolution" and args[0].dtype == torch.float32 and torch.backends.cudnn.allow_tf32:
+        args = (tf32(args[0]), tf32(args[1]), *args[2:])
+    if name in ("index_add", "index_add_") and not torch.are_deterministic_algorithms_enabled():
+        order = torch.randperm(len(args[2]), generator=torch.Generator().manual_seed(entropy.getrandbits(32)))
+        args = (*args[:2], args[2][order], args[3].index_select(args[1], order))
+    if name == "topk":
+        values, indices = func(args[0].flip(-1), *args[1:])
+        return values, args[0].shape[-1] - 1 - indices
+    result = func(*args, **kwargs)
+    if name == "log":
+        result = torch.nextafter(result, torch.zeros_like(result))
+    if name == "empty" and result.is_floating_point():
+        result.fill_(7)
+    return plant_faults(name, args, result)
+
+
+def plant_faults(name, args, result):
+    faults = state.faults
+    if name == "avg_pool2d_backward" and "pooling" in faults and not args[1].is_contiguous():
+        result = result.roll(1, -1)
+    if name == "mm" and ("matmul" in faults or ("bfloat16" in faults and result.dtype == torch.bfloat16)):
+        result[0, 0] = 2 * result.abs().max()
+    if name == "convolution" and "cudnn" in faults and torch.backends.cudnn.enabled:
+        result[0, 0] = 0
+    if name == "_softmax" and "occasional" in faults and entropy.random() < 0.1:
+        result[0] = result[0].flip(0)
+    if name == "tanh":
+        if "raise" in faults:
+            raise RuntimeError("CUDA error: invalid configuration argument")
+        if "abort" in faults:
+            os.kill(os.getpid(), signal.SIGABRT)
+        if "hang" in faults:
+            time.sleep(600)
+        if "memory" in faults:
+            raise torch.OutOfMemoryError("CUDA out of memory. Tried to allocate 80.00 GiB")
+        if "nan" in faults:
+            result[0] = torch.nan
+    return result
+
+
+class Kernels(TorchDispatchMode):
+    @classmethod
+    def _should_skip_dynamo(cls):
+        return False
+
+    def __torch_dispatch__(self, func, types, args=(), kwargs=None):
+        kwargs = dict(kwargs or {})
+        inputs = [each for each in tree_leaves((args, kwargs)) if isinstance(each, torch.Tensor)]
+        target = kwargs.get("device")
+        arrives = target == STAND_IN or names_gpu(target)
+        leaves = target is not None and not arrives and state.__dict__.pop("leaving", False)
+        if not arrives and (
+            leaves or not any(map(on_gpu, inputs)) or (func is aten.copy_.default and not on_gpu(args[0]))
+        ):
+            return func(*args, **kwargs)
+        if func in (aten.mm.default, aten.addmm.default) and not all(map(on_gpu, inputs)):
+            raise RuntimeError("Expected all tensors to be on the same device, but found cuda:0 and cpu!")
+        if arrives:
+            kwargs["device"] = torch.device("cpu")
+        result = compute(func, args, kwargs)
+        for tensor in tree_leaves(result):
+            if (
+                isinstance(tensor, torch.Tensor)
+                and tensor.layout == torch.strided
+                and not any(tensor is each for each in inputs)
+            ):
+                marked.add(tensor.untyped_storage())
+        state.used = True
+        return result
+
+
+class Factories(TorchFunctionMode):
+    def __torch_function__(self, func, types, args=(), kwargs=None):
+        kwargs = kwargs or {}
+        if not names_gpu(kwargs.get("device")) or func is torch.device or hasattr(func, "_schema"):
+            return func(*args, **kwargs)
+        if func in (torch.tensor, torch.as_tensor):
+            wants_grad = kwargs.pop("requires_grad", False)
+            return func(*args, **{**kwargs, "device": "cpu"}).to(GPU).requires_grad_(wants_grad)
+        return func(*args, **{**kwargs, "device": STAND_IN})
+
+
+def patch_tensor():
+    native_to, native_device = torch._C.TensorBase.to, torch._C.TensorBase.device
+
+    def to(self, *args, **kwargs):
+        copy = kwargs.pop("copy", False)
+        device, dtype, _, memory_format = torch._C._nn._parse_to(*args, **kwargs)
+        if device == STAND_IN:  # a function mode calls this a second time
+            return native_to(self, *args, **kwargs, copy=copy)
+        if device is not None and names_gpu(device) == on_gpu(self) and device.type != "meta":
+            device = None
+        if device is None:
+            return native_to(self, dtype=dtype, memory_format=memory_format, copy=copy)
+        state.leaving = not names_gpu(device)
+        return native_to(self, STAND_IN if names_gpu(device) else device, dtype, copy=True, memory_format=memory_format)
+
+    torch.Tensor.to = to
+    torch.Tensor.cuda = lambda self, *args, **kwargs: self.to(GPU)
+    torch.Tensor.cpu = lambda self: self.to("cpu")
+    torch.Tensor.is_cuda = property(on_gpu)
+    torch.Tensor.device = property(lambda self: GPU if on_gpu(self) else native_device.__get__(self))
+
+
+def patch_cuda():
+    card = types.SimpleNamespace(name="Simulated GPU", major=9, minor=0, total_memory=2**30)
+    answers = {
+        "is_available": True,
+        "device_count": 1,
+        "current_device": 0,
+        "get_arch_list": ["sm_90"],
+        "get_device_properties": card,
+        "is_bf16_supported": True,
+        "is_current_stream_capturing": False,
+        "synchronize": None,
+    }
+    for name, answer in answers.items():
+        setattr(torch.cuda, name, lambda *args, answer=answer, **kwargs: answer)
+    torch.cuda.is_initialized = lambda: state.used
+    torch.cuda.max_memory_allocated = lambda device=None: int(state.used)
+    torch.cuda.manual_seed_all = lambda seed: state.generator.manual_seed(seed + 1)
+    torch.version.cuda = "13.0"
+
+
+def install(faults):
+    state.faults = faults
+    patch_tensor()
+    patch_cuda()
+    Kernels().__enter__()
+    Factories().__enter__()
