@@ -1,0 +1,66 @@
+import json
+import os
+import subprocess
+import sys
+import textwrap
+from dataclasses import dataclass
+from pathlib import Path
+
+import pytest
+
+REPOSITORY = Path(__file__).resolve().parent.parent
+
+
+@dataclass
+class Done:
+    status: int
+    stdout: str
+    stderr: str
+
+    @property
+    def json(self):
+        return json.loads(self.stdout)
+
+
+class Workspace:
+    """A user's folder, and the real command line run in it."""
+
+    def __init__(self, folder):
+        self.folder = folder
+
+    def write(self, name, text):
+        path = self.folder / name
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_text(textwrap.dedent(text).lstrip("\n"))
+        return path
+
+    def run(self, *arguments, gpu=False, faults="", variables=None, cwd=None, stdin=""):
+        """`gpu` adds the simulated device, and `faults` plants those of tests/simulated_gpu in it."""
+        paths = [REPOSITORY, *([REPOSITORY / "tests/simulated_gpu"] if gpu or faults else [])]
+        environment = {
+            **os.environ,
+            "PYTHONPATH": os.pathsep.join(map(str, paths)),
+            "SIMULATED_FAULTS": faults,
+            "COLUMNS": "120",
+            **({} if gpu or faults else {"CUDA_VISIBLE_DEVICES": "-1"}),
+            **(variables or {}),
+        }
+        environment.pop("REPROBUNDLE_DEBUG", None)
+        command = [sys.executable, "-m", "reprobundle", *map(str, arguments)]
+        done = subprocess.run(
+            command, cwd=cwd or self.folder, env=environment, input=stdin, capture_output=True, text=True
+        )
+        return Done(done.returncode, done.stdout, done.stderr)
+
+    def capture(self, *arguments, **options):
+        """Capture into bundle.zip, and return its manifest."""
+        done = self.run("capture", "-o", self.folder / "bundle.zip", *arguments, **options)
+        assert done.status == 0, done.stderr
+        return self.run("inspect", "--json", "bundle.zip").json
+
+
+@pytest.fixture
+def workspace(tmp_path):
+    folder = tmp_path / "project"
+    folder.mkdir()
+    return Workspace(folder)
