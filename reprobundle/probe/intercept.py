@@ -51,9 +51,7 @@ class _Mode(TorchDispatchMode):
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
-        # The dispatcher turns these off under a mode, and kernels that use conjugate views then go wrong.
-        for key in _VIEW_BITS:
-            torch._C._dispatch_tls_set_dispatch_key_excluded(key, False)
+        restore_view_bits()
         if own_work or self._interceptor.log.forked:
             return func(*args, **kwargs)
         if any(kind is not torch.Tensor for kind in types):
@@ -66,6 +64,12 @@ class _Mode(TorchDispatchMode):
 
 
 _VIEW_BITS = [torch._C._dispatch_key_parse(name) for name in ("Conjugate", "Negative", "ZeroTensor")]
+
+
+def restore_view_bits() -> None:
+    """The dispatcher turns these off under a mode, and kernels that use conjugate views then go wrong."""
+    for key in _VIEW_BITS:
+        torch._C._dispatch_tls_set_dispatch_key_excluded(key, False)
 
 
 @functools.lru_cache(maxsize=None)

@@ -70,6 +70,8 @@ _NOT_NORMWISE = _names("linalg_cross linalg_vector_norm")
 APPROXIMATED = _names("digamma i0 igamma igammac lgamma mvlgamma polygamma erfinv")
 # Long products overflow on the way to a result that fits.
 LONG_PRODUCTS = _names("_linalg_det cumprod index_reduce linalg_matrix_exp prod scatter_reduce")
+# PyTorch runs these as a chain of operators in the tensors' own dtype, on every device.
+UNFUSED = _names("soft_margin_loss soft_margin_loss_backward")
 
 # Outputs that only the same device's backward pass reads.
 WORKSPACES = {

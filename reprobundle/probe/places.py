@@ -52,7 +52,7 @@ def _prefixes() -> list[tuple[str, bool]]:
     installs = [entry for entry in sys.path if glob.glob(os.path.join(glob.escape(entry), "*.dist-info"))]
     caches = [os.environ[name] for name in _CACHE_VARIABLES if os.environ.get(name)]
     folders = [*_SYSTEM_FOLDERS, *installs, *caches, PROBE_FOLDER, sys.prefix, sys.base_prefix]
-    folders.append(os.path.dirname(os.__file__))
+    folders += filter(None, (os.path.dirname(os.__file__), sys.pycache_prefix))
     starts = [os.path.expanduser("~/."), "/opt/rocm", "/opt/amdgpu", f"{tempfile.gettempdir()}/torchinductor_"]
     return [
         *((folder.rstrip("/") + "/", False) for folder in folders),

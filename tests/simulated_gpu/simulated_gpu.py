@@ -169,6 +169,7 @@ def patch_cuda():
 
 
 def install(faults):
+    globals()["__name__"] = "torch.simulated_gpu"  # its frames stand for torch's native code
     state.faults = faults
     patch_tensor()
     patch_cuda()

@@ -9,8 +9,7 @@ from typing import Any, Callable
 
 import torch
 
-from .. import facts, switches
-from ..calls import CPU, Arguments, Outputs, copy_to, device_of, outputs_of
+from ..calls import CPU, Outputs, copy_to, outputs_of
 from ..hooks import own_work
 from ..ledger import Ledger, Sighting
 from ..log import Log
@@ -24,6 +23,7 @@ from .decisions import decision_in
 from .judge import judge
 from .noise import attempt
 from .reference import evaluate, wide_dtype
+from .snapshot import after_call, obstacle, run_again
 from .subject import Call, Judgement
 from .worker import Worker
 
@@ -52,16 +52,16 @@ class Auditor:
         audited, replaced = sighting.device == self._side, operator.full_name in self._replaced
         if not (audited or replaced or self._rounds_exactly):
             return execute()
-        obstacle = _obstacle(operator, sighting.arguments)
-        before = None if obstacle else copy_to(sighting.arguments, CPU)
+        reason = obstacle(operator, sighting.arguments)
+        before = None if reason else copy_to(sighting.arguments, CPU)
         returned = execute()
         outputs = outputs_of(operator, sighting.arguments, returned)
         if before is None or not all(map(is_plain, outputs.values())):
             if audited:
-                self._ledger.note("unaudited", sighting, obstacle or "its result is not an ordinary dense tensor")
+                self._ledger.note("unaudited", sighting, reason or "its result is not an ordinary dense tensor")
             return returned
 
-        call = _call(operator, sighting, before, outputs)
+        call = after_call(operator, sighting.arguments, before, outputs)
         if audited or self._rounds_exactly:
             judgement = self._worker.do(lambda: judge(call))
             if audited:
@@ -76,14 +76,14 @@ class Auditor:
         """Its parts are audited as they run. This checks only that the whole updated what it should."""
         audited, replaced = sighting.device == self._side, operator.full_name in self._replaced
         with own_work:
-            skip = not (audited or replaced) or _obstacle(operator, sighting.arguments)
+            skip = not (audited or replaced) or obstacle(operator, sighting.arguments)
             before = None if skip else copy_to(sighting.arguments, CPU)
         faults = self._faults
         returned = execute()
         if before is not None and faults == self._faults:
             with own_work, torch.no_grad():
                 outputs = outputs_of(operator, sighting.arguments, None)
-                call = _call(operator, sighting, before, outputs)
+                call = after_call(operator, sighting.arguments, before, outputs)
                 judgement = self._worker.do(lambda: judge(call))
                 if audited and judgement.kind == "wrong":
                     self._ledger.calls[sighting.operator, sighting.device] += 1
@@ -122,7 +122,7 @@ class Auditor:
         if self._repeated[signature] > _CALLS_REPEATED:
             return
         for _ in range(_REPEATS):
-            again = _rerun(call, sighting)
+            again = run_again(call, sighting.arguments)
             if again is None or _identical(again, call):
                 continue
             judgement = self._worker.do(functools.partial(judge, again))
@@ -151,10 +151,10 @@ class Auditor:
         """Whether the fault comes back, and which other paths through the same operator get it right."""
 
         def is_right(variant: Call) -> bool:
-            again = _rerun(variant, sighting)
+            again = run_again(variant, sighting.arguments)
             return again is not None and self._worker.do(lambda: judge(again)).kind == "ok"
 
-        repeats = [_rerun(call, sighting) for _ in range(_REPEATS_OF_A_FAULT)]
+        repeats = [run_again(call, sighting.arguments) for _ in range(_REPEATS_OF_A_FAULT)]
         right = sum(
             again is not None
             and not _identical(again, call)
@@ -182,45 +182,6 @@ class Auditor:
             return None
         self._evidence_kept += 1
         return evidence.store(*small, self._log)
-
-
-def _obstacle(operator: Operator, arguments: Arguments) -> str | None:
-    if operator.kind is Kind.FOREIGN:
-        return "a custom operator"
-    if not all(map(is_plain, tensors_in(arguments))):
-        return "it takes a sparse, nested or quantized tensor"
-    if device_of(arguments) != CPU and torch.cuda.is_current_stream_capturing():
-        return "it was captured in a CUDA graph"
-    return None
-
-
-@functools.lru_cache(maxsize=None)
-def _architecture(device: torch.device) -> str:
-    return "cpu" if device == CPU else facts.architecture(torch.cuda.get_device_properties(device))
-
-
-def _call(operator: Operator, sighting: Sighting, before: Arguments, outputs: Outputs) -> Call:
-    architecture = _architecture(device_of(sighting.arguments))
-    if architecture != "cpu":
-        torch.cuda.synchronize()  # a non-blocking copy may still be filling an output
-    family = operator.tf32_family
-    has_tf32 = architecture in ("gfx942", "gfx950") or (architecture.startswith("sm_") and int(architecture[3:]) >= 80)
-    tf32 = has_tf32 and family is not None and switches.tf32_allowed(torch, family)
-    return Call(operator, before, _on_cpu(outputs), architecture, tf32)
-
-
-def _on_cpu(outputs: Outputs) -> Outputs:
-    return {name: tensor.detach().to(CPU, copy=True) for name, tensor in outputs.items()}
-
-
-def _rerun(call: Call, sighting: Sighting) -> Call | None:
-    def run() -> Outputs:
-        arguments = copy_to(call.arguments, CPU, like=sighting.arguments)
-        outputs = outputs_of(call.operator, arguments, call.operator.invoke(arguments))
-        return _on_cpu({name: outputs[name] for name in call.outputs})
-
-    outputs = attempt(run)
-    return replace(call, outputs=outputs) if outputs else None
 
 
 def _identical(one: Call, other: Call, names: Any = None) -> bool:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import torch
 
 from ..calls import extent
-from ..operators import LONG_PRODUCTS, Kind
+from ..operators import LONG_PRODUCTS, UNFUSED, Kind
 from ..tensors import is_inexact, storage_id, tensors_in
 from .definitions.attention import mask_of
 from .subject import Call
@@ -44,6 +44,8 @@ def excuse(call: Call, actual: torch.Tensor, reference: torch.Tensor, failing: t
         return "attention over a row that is wholly masked"
     if call.operator.kind is Kind.NORMWISE and _is_singular(call, numbers):
         return "a singular matrix"
+    if _overflows_in_float16(call, actual, failing):
+        return "a step on the way that overflows float16"
     in_range = numbers & (actual[failing] != 0)
     if not bool(in_range.any()) and (call.operator.name in LONG_PRODUCTS or _is_extreme(call)):
         return "values so large or small that a step on the way leaves the dtype's range"
@@ -94,7 +96,7 @@ def _masks_whole_rows(call: Call, actual: torch.Tensor, failing: torch.Tensor) -
 def _is_singular(call: Call, numbers: torch.Tensor) -> bool:
     """Backends differ on whether an exactly zero pivot gives infinity, NaN, or an error code."""
     matrices = [tensor for tensor in call.float_inputs if tensor.dim() >= 2 and tensor.numel()]
-    if not matrices or call.operator.name.startswith("_fft"):
+    if not matrices or call.operator.name.startswith(("_fft", "linalg_matrix_exp")):
         return False
     matrix = call.arguments.get("A", matrices[0])
     wide = matrix.to(torch.complex128 if matrix.is_complex() else torch.float64)
@@ -102,6 +104,12 @@ def _is_singular(call: Call, numbers: torch.Tensor) -> bool:
         return bool(torch.linalg.cholesky_ex(wide, upper=bool(call.arguments.get("upper"))).info.any())
     values = torch.linalg.svdvals(wide)
     return bool((values[..., -1] <= values[..., 0] * torch.finfo(matrix.dtype).eps * max(matrix.shape[-2:])).any())
+
+
+def _overflows_in_float16(call: Call, actual: torch.Tensor, failing: torch.Tensor) -> bool:
+    return (
+        call.narrowest == torch.float16 and call.operator.name in UNFUSED and not bool(actual[failing].isfinite().any())
+    )
 
 
 def _is_extreme(call: Call) -> bool:

@@ -27,6 +27,7 @@ class Shaker:
 
     def __init__(self, size: float, seed: int, sign: int) -> None:
         self._size = size * sign
+        self._seed = seed
         self._generator = torch.Generator().manual_seed(seed)
 
     def tensor(self, values: torch.Tensor) -> torch.Tensor:
@@ -36,6 +37,11 @@ class Shaker:
             values.shape, generator=self._generator, dtype=torch.cfloat if values.is_complex() else torch.float
         )
         return torch.where(values.abs() < _SENTINEL, values + values * draws * self._size, values)
+
+    def coordinates(self, grid: torch.Tensor) -> torch.Tensor:
+        """They are shifted by 1 before use, and then floored. Move all of them towards one corner at a time."""
+        corner = torch.tensor([-1.0 if self._seed >> axis & 1 else 1.0 for axis in range(grid.shape[-1])])
+        return grid + 4 * self._size * (grid.abs() + 1) * corner
 
     def number(self, value: Any) -> Any:
         if isinstance(value, list):
@@ -74,6 +80,8 @@ def trials(call: Call, reference: Outputs, size: float, narrow: bool) -> Iterato
             def shake(name: str, value: Any, shaker: Shaker = shaker) -> Any:
                 if narrow and name in MASK_ARGUMENTS:
                     return value
+                if name == "grid":
+                    return shaker.coordinates(value)
                 shakes_numbers = not narrow or call.operator.kind is Kind.ELEMENTWISE
                 return map_tensors(shaker.tensor, shaker.number(value) if shakes_numbers else value)
 

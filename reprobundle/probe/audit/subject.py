@@ -8,7 +8,7 @@ from typing import Any
 import torch
 
 from ..calls import Arguments, Outputs
-from ..operators import MASK_ARGUMENTS, Operator
+from ..operators import MASK_ARGUMENTS, TREE_SUMS, Kind, Operator
 from ..tensors import is_inexact, tensors_in
 
 
@@ -31,7 +31,11 @@ class Call:
 
     @property
     def narrowest(self) -> torch.dtype:
-        floats = [tensor.dtype for tensor in (*self.float_inputs, *self.outputs.values()) if is_inexact(tensor.dtype)]
+        """The least precise type that it may compute in. Formulas and sums promote to their result's type."""
+        operator = self.operator
+        floats = [tensor.dtype for tensor in self.outputs.values() if is_inexact(tensor.dtype)]
+        if operator.written or not floats or not (operator.kind is Kind.ELEMENTWISE or operator.name in TREE_SUMS):
+            floats += [tensor.dtype for tensor in self.float_inputs]
         return max(floats, key=lambda dtype: torch.finfo(dtype).eps, default=torch.float32)
 
 

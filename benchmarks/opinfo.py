@@ -1,0 +1,159 @@
+"""Audit PyTorch's own OpInfo samples, forward and backward, then plant faults in the outputs that passed.
+
+    python benchmarks/opinfo.py [--device cuda] [--jobs N] [--samples N] [--only NAME ...]
+
+Two faults are planted, each in a copy of the output: one element, picked at random among those that are finite and
+not zero, is halved; and a float32 output is rounded to float16, where that changes it.
+"""
+
+import argparse
+import dataclasses
+import itertools
+import json
+import multiprocessing
+import random
+import sys
+import warnings
+from collections import Counter
+from pathlib import Path
+
+import torch
+from torch.testing._internal.common_methods_invocations import op_db
+from torch.utils._python_dispatch import TorchDispatchMode
+
+sys.path.insert(0, str(Path(__file__).resolve().parent.parent))
+
+from reprobundle.probe.audit.judge import judge
+from reprobundle.probe.audit.snapshot import after_call, obstacle
+from reprobundle.probe.audit.subject import Call
+from reprobundle.probe.calls import CPU, copy_to, device_of, outputs_of
+from reprobundle.probe.intercept import restore_view_bits
+from reprobundle.probe.operators import Kind, describe
+from reprobundle.probe.tensors import is_plain, tensors_in
+
+DTYPES = ("float32", "bfloat16", "float16")
+
+
+class Collect(TorchDispatchMode):
+    def __init__(self, device: str) -> None:
+        super().__init__()
+        self.device = device
+        self.calls: list[Call | str] = []
+
+    def __torch_dispatch__(self, func, types, args=(), kwargs=None):
+        restore_view_bits()
+        operator, kwargs = describe(func), kwargs or {}
+        arguments = operator.bind(args, kwargs)
+        if operator.kind is Kind.INERT or device_of(arguments).type != self.device:
+            return func(*args, **kwargs)
+        before = None if obstacle(operator, arguments) else copy_to(arguments, CPU)
+        returned = func(*args, **kwargs)
+        outputs = outputs_of(operator, arguments, returned)
+        plain = before is not None and all(map(is_plain, outputs.values()))
+        self.calls.append(after_call(operator, arguments, before, outputs) if plain else operator.full_name)
+        return returned
+
+
+def calls_of(info, dtype: torch.dtype, device: str, most: int) -> list[Call | str]:
+    differentiable = info.supports_autograd and dtype in info.supported_backward_dtypes(device)
+    samples = list(itertools.islice(info.sample_inputs(device, dtype, requires_grad=differentiable), 200))
+    collect = Collect(device)
+    for sample in random.Random(0).sample(samples, min(most, len(samples))):
+        try:
+            with collect:
+                outputs = [
+                    each for each in tensors_in(info(sample.input, *sample.args, **sample.kwargs)) if each.requires_grad
+                ]
+            grads = [torch.randn_like(each) for each in outputs]
+            with collect:
+                torch.autograd.backward(outputs, grads)
+        except Exception:  # a sample that this build does not take; the calls before the failure still count
+            continue
+    return collect.calls
+
+
+def planted(call: Call, name: str, chooser: random.Random) -> dict[str, Call]:
+    output, faults = call.outputs[name], {}
+    if not output.is_floating_point():
+        return {}
+    halved = output.contiguous().clone()
+    eligible = (halved.isfinite() & (halved != 0)).flatten().nonzero().flatten().tolist()
+    if eligible:
+        halved.view(-1)[chooser.choice(eligible)] /= 2
+        faults["halved"] = halved
+    rounded = output.half().to(output.dtype)
+    if output.dtype == torch.float32 and bool(((rounded != output) & ~output.isnan()).any()):
+        faults["rounded"] = rounded
+    return {kind: dataclasses.replace(call, outputs={**call.outputs, name: wrong}) for kind, wrong in faults.items()}
+
+
+def score(job: tuple[int, argparse.Namespace]) -> tuple[Counter, list[str]]:
+    info, options = op_db[job[0]], job[1]
+    warnings.simplefilter("ignore")
+    torch.set_num_threads(1)
+    counts, accused, chooser = Counter(), [], random.Random(0)
+    for dtype_name in options.dtypes:
+        dtype = getattr(torch, dtype_name)
+        if dtype not in info.supported_dtypes(options.device) or "empty" in info.name:
+            continue
+        torch.manual_seed(0)
+        for call in calls_of(info, dtype, options.device, options.samples):
+            counts["calls"] += 1
+            judgement = None if isinstance(call, str) else judge(call)
+            if judgement is None or judgement.kind == "unaudited":
+                counts[
+                    f"unaudited {call if judgement is None else call.operator.full_name + ': ' + judgement.detail}"
+                ] += 1
+                continue
+            counts["with a reference"] += 1
+            counts["outputs"] += len(call.outputs)
+            if judgement.kind == "unspecified":
+                counts[f"unspecified {call.operator.full_name}: {judgement.detail}"] += 1
+            if judgement.kind == "wrong":
+                shapes = [list(each.shape) for each in tensors_in(call.arguments)][:5]
+                accused.append(
+                    f"{info.name} {dtype_name} {call.operator.full_name} {shapes} {json.dumps(judgement.fault)}"
+                )
+            for name in judgement.reference:
+                for kind, faulty in planted(call, name, chooser).items():
+                    counts[f"{kind} planted"] += 1
+                    caught = judge(faulty).kind == "wrong"
+                    counts[f"{kind} caught" if caught else f"missed {kind} {call.operator.full_name} {dtype_name}"] += 1
+    return counts, accused
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("--device", default="cuda")
+    parser.add_argument("--dtypes", nargs="+", default=DTYPES)
+    parser.add_argument("--jobs", type=int, default=1)
+    parser.add_argument("--samples", type=int, default=4, help="for each operator and dtype")
+    parser.add_argument("--only", nargs="+", metavar="NAME")
+    options = parser.parse_args()
+    # The jiterator entries are not ATen operators.
+    jobs = [
+        (n, options)
+        for n, info in enumerate(op_db)
+        if (not options.only or info.name in options.only) and "jiterator" not in info.name
+    ]
+    counts, accused = Counter(), []
+    with multiprocessing.get_context("spawn").Pool(options.jobs) as pool:
+        for more_counts, more_accused in pool.imap_unordered(score, jobs):
+            counts += more_counts
+            accused += more_accused
+            for line in more_accused:
+                print("accused", line, flush=True)
+    for name, number in counts.most_common():
+        if name.startswith(("missed", "unaudited", "unspecified")):
+            print(number, name)
+    print(f"{len(accused)} of {counts['outputs']:,} outputs accused")
+    for part, whole in (
+        ("with a reference", "calls"),
+        ("halved caught", "halved planted"),
+        ("rounded caught", "rounded planted"),
+    ):
+        print(f"{part}: {counts[part]:,} of {counts[whole]:,} ({counts[part] / max(counts[whole], 1):.2%})")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,118 @@
+"""Capture every case in a folder, and score the verdicts against its expected.json.
+
+    python benchmarks/score.py [FOLDER] [--jobs N] [--keep DIR] [--only NAME ...]
+
+Needs a GPU. With --peers it also counts the scripts in which the two usual per-operator rules flag something.
+"""
+
+import argparse
+import json
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+HERE = Path(__file__).resolve().parent
+
+
+def run(command: list[str | Path], cwd: Path, threads: int) -> subprocess.CompletedProcess[str]:
+    variables = {"OMP_NUM_THREADS": str(threads), **os.environ}
+    variables["PYTHONPATH"] = os.pathsep.join([str(HERE.parent), *filter(None, [os.environ.get("PYTHONPATH")])])
+    return subprocess.run([sys.executable, *command], cwd=cwd, env=variables, capture_output=True, text=True)
+
+
+def capture(script: Path, expected: dict, keep: Path, threads: int, peers: bool) -> dict:
+    bundle = keep / f"{script.stem}.zip"
+    started = time.monotonic()
+    done = run(
+        ["-m", "reprobundle", "capture", "--yes", *expected.get("options", []), "-o", bundle, script], keep, threads
+    )
+    (keep / f"{script.stem}.log").write_text(done.stdout + done.stderr)
+    row = {"name": script.stem, "seconds": time.monotonic() - started, "verdict": None}
+    if done.returncode == 0:
+        row["verdict"] = json.loads(run(["-m", "reprobundle", "inspect", "--json", bundle], keep, threads).stdout)[
+            "verdict"
+        ]
+    verdict = row["verdict"] or {"cause": "error", "operator": None, "side": None}
+    row["right"] = is_right(verdict, expected)
+    if peers:
+        flagged = run([HERE / "peers.py", script], keep, threads).stdout.strip().rpartition("\n")[2]
+        row["peers"] = json.loads(flagged)
+    mark = "ok   " if row["right"] else "WRONG"
+    print(
+        mark,
+        f"{script.stem:36}{row['seconds']:5.0f} s",
+        verdict["cause"],
+        verdict["operator"],
+        verdict["side"],
+        flush=True,
+    )
+    return row
+
+
+def is_right(verdict: dict, expected: dict) -> bool:
+    return (
+        verdict["cause"] in expected["causes"]
+        and (expected.get("operator") is None or expected["operator"] in (verdict["operator"] or ""))
+        and (expected.get("sides") is None or verdict["side"] in expected["sides"])
+    )
+
+
+def print_rules(rows: list[dict], expected: dict) -> None:
+    """Clear cases only: those with a wrong kernel, and those with no defect at all."""
+    clear = [row for row in rows if not expected[row["name"]].get("arguable")]
+    bugs = [row for row in clear if expected[row["name"]]["causes"] == ["kernel"]]
+    healthy = [row for row in clear if not {"kernel", "crash", "compiler"} & set(expected[row["name"]]["causes"])]
+    for row in rows:
+        findings = row["verdict"]["findings"] if row["verdict"] else []
+        row["peers"]["reprobundle"] = [each["operator"] for each in findings if each["cause"] == "kernel"]
+    for rule in rows[0]["peers"]:
+        named = sum(any(expected[row["name"]]["operator"] in each for each in row["peers"][rule]) for row in bugs)
+        flagged = sum(bool(row["peers"][rule]) for row in healthy)
+        print(f"{rule:14} names {named} of {len(bugs)} kernel bugs, flags {flagged} of {len(healthy)} bug-free scripts")
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("folders", nargs="*", type=Path, default=[HERE / "cases"])
+    parser.add_argument("--jobs", type=int, default=1)
+    parser.add_argument("--keep", type=Path, help="keep the bundles and logs here")
+    parser.add_argument("--only", nargs="+", metavar="NAME")
+    parser.add_argument("--peers", action="store_true")
+    options = parser.parse_args()
+    expected = {
+        name: {**case, "script": folder.resolve() / f"{name}.py", "folder": folder.name}
+        for folder in options.folders
+        for name, case in json.loads((folder / "expected.json").read_text()).items()
+        if not options.only or name in options.only
+    }
+    # Models first, so that no long case starts last.
+    names = sorted(expected, key=lambda name: "transformers" not in expected[name]["script"].read_text())
+    threads = max(1, 2 * (os.cpu_count() or 1) // options.jobs) if options.jobs > 1 else os.cpu_count() or 1
+    with tempfile.TemporaryDirectory() as scratch, ThreadPoolExecutor(options.jobs) as pool:
+        keep = (options.keep or Path(scratch)).resolve()
+        keep.mkdir(parents=True, exist_ok=True)
+        rows = list(
+            pool.map(
+                lambda name: capture(expected[name]["script"], expected[name], keep, threads, options.peers), names
+            )
+        )
+
+    groups: dict[str, list[bool]] = {}
+    for row in rows:
+        case = expected[row["name"]]
+        groups.setdefault(f"{case['folder']}, {'arguable' if case.get('arguable') else 'clear'}", []).append(
+            row["right"]
+        )
+    for group, marks in sorted(groups.items()):
+        print(f"{group}: {sum(marks)} of {len(marks)} right")
+    if options.peers:
+        print_rules(rows, expected)
+    return int(any(not row["right"] and not expected[row["name"]].get("arguable") for row in rows))
+
+
+if __name__ == "__main__":
+    sys.exit(main())
