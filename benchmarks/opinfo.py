@@ -2,8 +2,9 @@
 
     python benchmarks/opinfo.py [--device cuda] [--jobs N] [--samples N] [--only NAME ...]
 
-Two faults are planted, each in a copy of the output: one element, picked at random among those that are finite and
-not zero, is halved; and a float32 output is rounded to float16, where that changes it.
+Each fault is planted in a copy of the output. "halved" halves one element, picked at random among those that are
+finite and not zero; "largest halved" picks the largest; "rounded" rounds a float32 output to float16, where that
+changes it. torch.testing.assert_close is given the same faults, against the unspoiled output.
 """
 
 import argparse
@@ -31,6 +32,7 @@ from reprobundle.probe.intercept import restore_view_bits
 from reprobundle.probe.operators import Kind, describe
 from reprobundle.probe.tensors import is_plain, tensors_in
 
+FAULTS = ("halved", "largest halved", "rounded")
 DTYPES = ("float32", "bfloat16", "float16")
 
 
@@ -76,21 +78,32 @@ def planted(call: Call, name: str, chooser: random.Random) -> dict[str, Call]:
     output, faults = call.outputs[name], {}
     if not output.is_floating_point():
         return {}
-    halved = output.contiguous().clone()
-    eligible = (halved.isfinite() & (halved != 0)).flatten().nonzero().flatten().tolist()
-    if eligible:
-        halved.view(-1)[chooser.choice(eligible)] /= 2
-        faults["halved"] = halved
+    sizes = output.float().abs().nan_to_num(0, 0).flatten()
+    eligible = sizes.nonzero().flatten().tolist()
+    for kind, position in (
+        {"halved": chooser.choice(eligible), "largest halved": int(sizes.argmax())}.items() if eligible else ()
+    ):
+        faults[kind] = output.contiguous().clone()
+        faults[kind].view(-1)[position] /= 2
     rounded = output.half().to(output.dtype)
     if output.dtype == torch.float32 and bool(((rounded != output) & ~output.isnan()).any()):
         faults["rounded"] = rounded
     return {kind: dataclasses.replace(call, outputs={**call.outputs, name: wrong}) for kind, wrong in faults.items()}
 
 
+def is_close(actual: torch.Tensor, expected: torch.Tensor) -> bool:
+    try:
+        torch.testing.assert_close(actual, expected, equal_nan=True)
+    except AssertionError:
+        return False
+    return True
+
+
 def score(job: tuple[int, argparse.Namespace]) -> tuple[Counter, list[str]]:
     info, options = op_db[job[0]], job[1]
     warnings.simplefilter("ignore")
     torch.set_num_threads(1)
+    torch.backends.cudnn.allow_tf32 = not options.no_tf32
     counts, accused, chooser = Counter(), [], random.Random(0)
     for dtype_name in options.dtypes:
         dtype = getattr(torch, dtype_name)
@@ -118,6 +131,7 @@ def score(job: tuple[int, argparse.Namespace]) -> tuple[Counter, list[str]]:
                 for kind, faulty in planted(call, name, chooser).items():
                     counts[f"{kind} planted"] += 1
                     caught = judge(faulty).kind == "wrong"
+                    counts[f"{kind} caught by assert_close"] += not is_close(faulty.outputs[name], call.outputs[name])
                     counts[f"{kind} caught" if caught else f"missed {kind} {call.operator.full_name} {dtype_name}"] += 1
     return counts, accused
 
@@ -128,6 +142,7 @@ def main() -> None:
     parser.add_argument("--dtypes", nargs="+", default=DTYPES)
     parser.add_argument("--jobs", type=int, default=1)
     parser.add_argument("--samples", type=int, default=4, help="for each operator and dtype")
+    parser.add_argument("--no-tf32", action="store_true", help="TF32 has as few mantissa bits as float16")
     parser.add_argument("--only", nargs="+", metavar="NAME")
     options = parser.parse_args()
     # The jiterator entries are not ATen operators.
@@ -147,11 +162,8 @@ def main() -> None:
         if name.startswith(("missed", "unaudited", "unspecified")):
             print(number, name)
     print(f"{len(accused)} of {counts['outputs']:,} outputs accused")
-    for part, whole in (
-        ("with a reference", "calls"),
-        ("halved caught", "halved planted"),
-        ("rounded caught", "rounded planted"),
-    ):
+    shares = [(f"{kind} caught{by}", f"{kind} planted") for kind in FAULTS for by in ("", " by assert_close")]
+    for part, whole in (("with a reference", "calls"), *shares):
         print(f"{part}: {counts[part]:,} of {counts[whole]:,} ({counts[part] / max(counts[whole], 1):.2%})")
 
 

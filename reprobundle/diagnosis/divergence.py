@@ -1,5 +1,6 @@
 """Where two audited runs first part ways: a near tie, a token, or a NaN."""
 
+import math
 from dataclasses import dataclass
 
 from reprobundle.bundle.contents import Recording
@@ -29,21 +30,16 @@ def first_parting(cpu: Recording, gpu: Recording) -> Parting | None:
     margins = keyed(cpu.values).get((Site(site.place, site.via, site.how, "margin"), ordinal))
     figures: dict[str, float | str] = {}
     if margins is not None and not margins.is_sample and difference.element < len(margins.values):
-        figures["margin"] = float(margins.values[difference.element, 0])
-    margin = f"{figures['margin']:.2g}" if figures else "unknown"
-    closeness = (
-        f"the CPU's pick had probability {margin}"
-        if "multinomial" in site.how
-        else f"the margin on the CPU was {margin}"
-    )
-    choices = f"{difference.words[0]} on the CPU and {difference.words[1]} on the GPU"
+        margin = float(margins.values[difference.element, 0])
+        figures = {"margin": margin} if math.isfinite(margin) else {}
+    measured = "the CPU's pick had probability" if "multinomial" in site.how else "the margin on the CPU was"
+    closeness = f"; {measured} {figures['margin']:.2g}" if figures else ""
+    choices = f"{difference.words[0]} on the CPU and {difference.words[1]} on the GPU{closeness}"
     if tokens:
-        words = f"Generated token {ordinal + 1} is the first that differs: {choices}; {closeness}."
+        words = f"Generated token {ordinal + 1} is the first that differs: {choices}."
         return Parting(site.how, site.place, words, {**figures, "token": ordinal + 1})
     where = f" at {site.place}" if site.place else ""
-    return Parting(
-        site.how, site.place, f"The runs part in {site.how}{where}, which gives {choices}; {closeness}.", figures
-    )
+    return Parting(site.how, site.place, f"The runs part in {site.how}{where}, which gives {choices}.", figures)
 
 
 def _picks_token(site: Site) -> bool:

@@ -116,9 +116,12 @@ def find_crash(lab: Lab, failed: Recording, other: Recording, backend: str) -> F
 
     for change in (Change("on_cpu", call.operator), *switches_for(call.operator, backend, {})):
         rescued = lab.run("gpu", [change])
-        if rescued.finished or (
-            other.run.ending.kind != "timeout" and same_ending(rescued.run.ending, other.run.ending)
-        ):
+        # If the CPU refuses that same call, its inputs were not valid.
+        fails_later = same_ending(rescued.run.ending, other.run.ending) and rescued.run.ending.place not in (
+            None,
+            call.place,
+        )
+        if rescued.finished or fails_later:
             lab.compare(other, rescued)
             remedy = describe_changes([change])
             proof = f"Synchronising after each operator finds this call. With {remedy}, the failure is gone."

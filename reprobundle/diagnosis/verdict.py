@@ -127,7 +127,7 @@ def _limits(inquiry: Inquiry, plain: list[Recording], cause: Cause) -> list[str]
     if any(result.is_sample for recording in plain for result in recording.results):
         limits.append("Large float results were compared on a sample of their elements.")
     draws = any(run.observed("random") for run in inquiry.audited_runs)
-    if draws and plain and "torch" not in plain[-1].run.seeded and not (cause == "rng" and len(plain) == 1):
+    if draws and len(plain) == 2 and "torch" not in plain[-1].run.seeded and cause not in DEFECTS:
         limits.append(
             f"The script sets no seed, so plain runs of it also differ from each other. "
             f"These runs all started from seed {inquiry.manifest.seeds.start}."

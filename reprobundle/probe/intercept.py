@@ -54,7 +54,7 @@ class _Mode(TorchDispatchMode):
         restore_view_bits()
         if own_work or self._interceptor.log.forked:
             return func(*args, **kwargs)
-        if any(kind is not torch.Tensor for kind in types):
+        if any(kind.__torch_dispatch__ is not torch.Tensor.__torch_dispatch__ for kind in types):
             return NotImplemented  # the subclass turns it into plain calls, which come back here
         if _is_composite(func):  # seen whole only under inference_mode
             with self:

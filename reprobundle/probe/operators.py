@@ -165,7 +165,8 @@ def describe(overload: Any) -> Operator:
 def _classify(overload: Any, namespace: str, name: str, writes: bool) -> Kind:
     returns = overload._schema.returns
     if namespace not in ("aten", "prims"):
-        return Kind.INERT if namespace in ("prim", "profiler") else Kind.FOREIGN
+        has_tensors = any("Tensor" in str(each.type) for each in (*overload._schema.arguments, *returns))
+        return Kind.FOREIGN if has_tensors and namespace not in ("prim", "profiler") else Kind.INERT
     is_view = any(result.alias_info and not result.alias_info.is_write for result in returns)
     if name in _INERT or is_view or not (writes or any("Tensor" in str(result.type) for result in returns)):
         return Kind.INERT

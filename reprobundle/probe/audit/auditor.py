@@ -45,7 +45,7 @@ class Auditor:
         self._repeated: Counter[Any] = Counter()
         self._details: dict[tuple[str, str], str] = {}
         self._faults = 0
-        self._evidence_kept = 0
+        self._evidence_room = 0 if plan.has("switch") else _MOST_EVIDENCE
         self._seen_nan = False
 
     def run(self, operator: Operator, sighting: Sighting, execute: Callable[[], Any]) -> Any:
@@ -177,10 +177,10 @@ class Auditor:
         return notes
 
     def _keep(self, call: Call, judgement: Judgement) -> dict[str, Any] | None:
-        small = evidence.shrink(call, judgement) if self._evidence_kept < _MOST_EVIDENCE else None
+        small = evidence.shrink(call, judgement) if self._evidence_room else None
         if small is None:
             return None
-        self._evidence_kept += 1
+        self._evidence_room -= 1
         return evidence.store(*small, self._log)
 
 

@@ -203,10 +203,11 @@ class Bounds:
         for rounds in TRIAL_ROUNDS:
             wider = allowed + SPREADS * self._spread(name, 4 * self._eps, rounds, narrow=False)
             yield wider, ""
-            # A narrow type passes here early, without the remaining rounds, unless that would hide a TF32 verdict.
-            if rounds == TRIAL_ROUNDS[0] and self._call.narrowest in HALF_TYPES:
-                break
-        for label, eps in self._narrow_types():
+            if self._call.outputs[name].dtype in HALF_TYPES:
+                break  # the narrow stages below are far wider than further rounds would make this one
+        # A normalisation keeps its statistics in float32 precisely so as not to round them.
+        is_statistic = "_norm" in operator.name and self._call.outputs[name].dtype == torch.float32
+        for label, eps in [] if is_statistic and "backward" not in operator.name else self._narrow_types():
             floor = self._whole(size) if operator.kind is Kind.NORMWISE else size
             yield wider + 2 * eps * floor, label
             for rounds in TRIAL_ROUNDS:

@@ -11,9 +11,10 @@ from torch import Tensor
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from ..operators import Kind, Operator, describe
+from ..tensors import tensors_in
 from . import noise
 from .compare import errors
-from .reference import definition, evaluate, widened
+from .reference import definition, evaluate, wide_dtype, widened
 from .subject import Call
 
 REFERENCE, ACTUAL = "reference", "actual"
@@ -91,6 +92,7 @@ class _Census(TorchDispatchMode):
     def __init__(self) -> None:
         super().__init__()
         self.names: set[str] = set()
+        self.narrow = False
 
     @classmethod
     def _should_skip_dynamo(cls) -> bool:
@@ -99,7 +101,9 @@ class _Census(TorchDispatchMode):
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         if describe(func).kind is not Kind.INERT:
             self.names.add(describe(func).name)
-        return func(*args, **(kwargs or {}))
+        returned = func(*args, **(kwargs or {}))
+        self.narrow |= any(tensor.dtype != wide_dtype(tensor.dtype) for tensor in tensors_in(returned))
+        return returned
 
 
 def _decomposed(call: Call) -> dict[str, Tensor]:
@@ -110,7 +114,7 @@ def _decomposed(call: Call) -> dict[str, Tensor]:
         outputs = noise.attempt(lambda: evaluate(call, function=steps))
     # Many "decompositions" end in the very kernel that they stand for, or in its primitive twin.
     own = call.operator.name.strip("_").replace("special_", "").replace("linalg_", "")
-    return {} if any(own in name for name in census.names) else outputs
+    return {} if census.narrow or any(own in name for name in census.names) else outputs
 
 
 def _forward_of(backward: Operator, arguments: dict[str, Any]) -> Operator | None:

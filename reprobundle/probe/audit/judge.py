@@ -76,8 +76,6 @@ def _judge_output(call: Call, name: str, reference: torch.Tensor, bounds: Bounds
         failing = error > allowed
     failing = failing & ~(error.isinf() & bounds.unstable(name))
     if not bool(failing.any()):
-        if latitude.undefined_cast(call) is not None:
-            return Judgement("unspecified", "a cast of a value that the integer type cannot hold")
         if _zeros_differ_in_sign(call, actual, reference):
             return Judgement("unspecified", "the sign of a zero")
         return Judgement("ok", low_precision=low_precision)

@@ -11,7 +11,7 @@ from .definitions.attention import mask_of
 from .subject import Call
 
 
-def undefined_cast(call: Call) -> torch.Tensor | None:
+def _undefined_cast(call: Call) -> torch.Tensor | None:
     """Where a float that no integer of the target type can hold was cast to it."""
     if call.operator.name not in ("_to_copy", "copy") or len(call.outputs) != 1:
         return None
@@ -27,7 +27,7 @@ def undefined_cast(call: Call) -> torch.Tensor | None:
 
 def excuse(call: Call, actual: torch.Tensor, reference: torch.Tensor, failing: torch.Tensor) -> str | None:
     """Why these failing elements are open to more than one answer, if they are."""
-    undefined = undefined_cast(call)
+    undefined = _undefined_cast(call)
     if undefined is not None and not bool((failing & ~undefined).any()):
         return "a cast of a value that the integer type cannot hold"
     if _overlaps(call):

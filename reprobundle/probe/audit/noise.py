@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import functools
+import itertools
 from typing import Any, Iterator
 
 import torch
@@ -23,12 +25,20 @@ def decomposition(call: Call) -> Any:
 
 
 class Shaker:
-    """Multiplies values by 1 + `size` times a normal draw. `sign` -1 repeats the draws of +1, mirrored."""
+    """Moves each value by `size` times itself times a normal draw. `sign` -1 repeats the draws of +1, mirrored."""
 
-    def __init__(self, size: float, seed: int, sign: int) -> None:
+    def __init__(self, size: float, seed: int, sign: int, smallest_normal: float) -> None:
+        self._smallest_normal = smallest_normal
         self._size = size * sign
         self._seed = seed
         self._generator = torch.Generator().manual_seed(seed)
+
+    def argument(self, narrow: bool, name: str, value: Any) -> Any:
+        if name == "grid":
+            return self._coordinates(value)
+        if narrow:  # masks and Python numbers stay in float32
+            return value if name in MASK_ARGUMENTS else map_tensors(self.tensor, value)
+        return map_tensors(self.tensor, self._number(value))
 
     def tensor(self, values: torch.Tensor) -> torch.Tensor:
         if not is_inexact(values.dtype):
@@ -36,16 +46,19 @@ class Shaker:
         draws = torch.randn(
             values.shape, generator=self._generator, dtype=torch.cfloat if values.is_complex() else torch.float
         )
-        return torch.where(values.abs() < _SENTINEL, values + values * draws * self._size, values)
+        sizes = values.abs()
+        # Below the smallest normal number, rounding errors stop shrinking.
+        shaken = values + sizes.clamp(min=self._smallest_normal) * draws * self._size
+        return torch.where((sizes < _SENTINEL) & (sizes > 0), shaken, values)
 
-    def coordinates(self, grid: torch.Tensor) -> torch.Tensor:
+    def _coordinates(self, grid: torch.Tensor) -> torch.Tensor:
         """They are shifted by 1 before use, and then floored. Move all of them towards one corner at a time."""
         corner = torch.tensor([-1.0 if self._seed >> axis & 1 else 1.0 for axis in range(grid.shape[-1])])
         return grid + 4 * self._size * (grid.abs() + 1) * corner
 
-    def number(self, value: Any) -> Any:
+    def _number(self, value: Any) -> Any:
         if isinstance(value, list):
-            return [self.number(item) for item in value]
+            return [self._number(item) for item in value]
         if isinstance(value, float) and not value.is_integer():
             return float(self.tensor(torch.tensor(value, dtype=torch.float64)))
         return value
@@ -69,24 +82,17 @@ class _ShakeEachStep(TorchDispatchMode):
 
 
 def trials(call: Call, reference: Outputs, size: float, narrow: bool) -> Iterator[list[tuple[Outputs, Outputs]]]:
-    """Each trial is a list of (calm, shaken) results. `narrow` models 16-bit storage, which masks do not suffer."""
+    """Each trial is a list of (calm, shaken) results. `narrow` models steps that are stored in fewer bits."""
     steps = None if definition(call) else decomposition(call)
-    stepwise = bool(definition(call) or steps)
-    calm = attempt(lambda: evaluate(call, function=steps)) if steps else reference
-    for seed in range(1000):
+    calm = attempt(lambda: evaluate(call, function=steps)) if steps else reference if definition(call) else {}
+    # A formula reads its 16-bit inputs exactly, so only the steps within it can round.
+    exact_inputs = narrow and call.operator.kind is Kind.ELEMENTWISE and bool(calm or len(call.float_inputs) < 2)
+    for seed in itertools.count():
         for sign in (1, -1):
-            shaker = Shaker(size, seed, sign)
-
-            def shake(name: str, value: Any, shaker: Shaker = shaker) -> Any:
-                if narrow and name in MASK_ARGUMENTS:
-                    return value
-                if name == "grid":
-                    return shaker.coordinates(value)
-                shakes_numbers = not narrow or call.operator.kind is Kind.ELEMENTWISE
-                return map_tensors(shaker.tensor, shaker.number(value) if shakes_numbers else value)
-
-            pairs = [(reference, attempt(lambda shake=shake: evaluate(call, shake)))]
-            if stepwise and calm:
+            shaker = Shaker(size, seed, sign, torch.finfo(call.narrowest).tiny if narrow else 0.0)
+            shake = functools.partial(shaker.argument, narrow)
+            pairs = [] if exact_inputs else [(reference, attempt(functools.partial(evaluate, call, shake)))]
+            if calm:
                 # Cancellation inside a formula, as in 1 + erf(x), does not show when only its inputs move.
                 with _ShakeEachStep(shaker):
                     pairs.append((calm, attempt(lambda: evaluate(call, function=steps))))

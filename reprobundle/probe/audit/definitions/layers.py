@@ -64,6 +64,17 @@ def integer_product(self: Tensor, mat2: Tensor) -> Tensor:
     return (self.long() @ mat2.long()).int()
 
 
+# For p = infinity these look for the coordinate that equals the distance, so the distance must be float64 too.
+@stands_for("_cdist_backward")
+def cdist_backward(grad: Tensor, x1: Tensor, x2: Tensor, p: float, cdist: Tensor) -> Tensor:
+    return aten._cdist_backward(grad, x1, x2, p, aten._cdist_forward(x1, x2, p, 2) if p == torch.inf else cdist)
+
+
+@stands_for("_pdist_backward")
+def pdist_backward(grad: Tensor, self: Tensor, p: float, pdist: Tensor) -> Tensor:
+    return aten._pdist_backward(grad, self, p, aten._pdist_forward(self, p) if p == torch.inf else pdist)
+
+
 @defines("log_sigmoid_backward")
 def log_sigmoid_backward(grad_output: Tensor, self: Tensor, buffer: Tensor) -> Tensor:
     return grad_output * (-self).sigmoid()
