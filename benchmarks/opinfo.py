@@ -25,7 +25,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 sys.path.insert(0, str(Path(__file__).resolve().parent.parent))
 
 from reprobundle.probe.audit.judge import judge
-from reprobundle.probe.audit.snapshot import after_call, obstacle
+from reprobundle.probe.audit.snapshot import after_call, obstacle, spoiled_inputs
 from reprobundle.probe.audit.subject import Call
 from reprobundle.probe.calls import CPU, copy_to, device_of, outputs_of
 from reprobundle.probe.intercept import restore_view_bits
@@ -52,6 +52,8 @@ class Collect(TorchDispatchMode):
         returned = func(*args, **kwargs)
         outputs = outputs_of(operator, arguments, returned)
         plain = before is not None and all(map(is_plain, outputs.values()))
+        if plain:
+            outputs.update(spoiled_inputs(operator, arguments, before, outputs))
         self.calls.append(after_call(operator, arguments, before, outputs) if plain else operator.full_name)
         return returned
 
@@ -103,7 +105,7 @@ def score(job: tuple[int, argparse.Namespace]) -> tuple[Counter, list[str]]:
     info, options = op_db[job[0]], job[1]
     warnings.simplefilter("ignore")
     torch.set_num_threads(1)
-    torch.backends.cudnn.allow_tf32 = not options.no_tf32
+    torch._C._set_cudnn_allow_tf32(not options.no_tf32)  # importing the samples freezes the public switch
     counts, accused, chooser = Counter(), [], random.Random(0)
     for dtype_name in options.dtypes:
         dtype = getattr(torch, dtype_name)

@@ -24,14 +24,13 @@ def run(command: list[str | Path], cwd: Path, threads: int) -> subprocess.Comple
     return subprocess.run([sys.executable, *command], cwd=cwd, env=variables, capture_output=True, text=True)
 
 
-def capture(script: Path, expected: dict, keep: Path, threads: int, peers: bool) -> dict:
-    bundle = keep / f"{script.stem}.zip"
+def capture(name: str, expected: dict, keep: Path, threads: int, peers: bool) -> dict:
+    script, bundle = expected["script"], keep / f"{name}.zip"
     started = time.monotonic()
-    done = run(
-        ["-m", "reprobundle", "capture", "--yes", *expected.get("options", []), "-o", bundle, script], keep, threads
-    )
-    (keep / f"{script.stem}.log").write_text(done.stdout + done.stderr)
-    row = {"name": script.stem, "seconds": time.monotonic() - started, "verdict": None}
+    options = ["--yes", *expected.get("options", []), "-o", bundle]
+    done = run(["-m", "reprobundle", "capture", *options, script, *expected.get("arguments", [])], keep, threads)
+    (keep / f"{name}.log").write_text(done.stdout + done.stderr)
+    row = {"name": name, "seconds": time.monotonic() - started, "verdict": None}
     if done.returncode == 0:
         row["verdict"] = json.loads(run(["-m", "reprobundle", "inspect", "--json", bundle], keep, threads).stdout)[
             "verdict"
@@ -44,7 +43,7 @@ def capture(script: Path, expected: dict, keep: Path, threads: int, peers: bool)
     mark = "ok   " if row["right"] else "WRONG"
     print(
         mark,
-        f"{script.stem:36}{row['seconds']:5.0f} s",
+        f"{name:36}{row['seconds']:5.0f} s",
         verdict["cause"],
         verdict["operator"],
         verdict["side"],
@@ -84,7 +83,7 @@ def main() -> int:
     parser.add_argument("--peers", action="store_true")
     options = parser.parse_args()
     expected = {
-        name: {**case, "script": folder.resolve() / f"{name}.py", "folder": folder.name}
+        name: {**case, "script": folder.resolve() / case.get("script", f"{name}.py"), "folder": folder.name}
         for folder in options.folders
         for name, case in json.loads((folder / "expected.json").read_text()).items()
         if not options.only or name in options.only
@@ -95,11 +94,7 @@ def main() -> int:
     with tempfile.TemporaryDirectory() as scratch, ThreadPoolExecutor(options.jobs) as pool:
         keep = (options.keep or Path(scratch)).resolve()
         keep.mkdir(parents=True, exist_ok=True)
-        rows = list(
-            pool.map(
-                lambda name: capture(expected[name]["script"], expected[name], keep, threads, options.peers), names
-            )
-        )
+        rows = list(pool.map(lambda name: capture(name, expected[name], keep, threads, options.peers), names))
 
     groups: dict[str, list[bool]] = {}
     for row in rows:

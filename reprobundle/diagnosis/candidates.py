@@ -10,6 +10,8 @@ from reprobundle.bundle.model.verdict import Cause
 from reprobundle.diagnosis.kernels import Suspect, replacement
 
 BOTH: tuple[Side, ...] = ("cpu", "gpu")
+USE_DETERMINISTIC_MODE = "Not a bug. For repeatable results, call torch.use_deterministic_algorithms(True)."
+_FOR_FLOAT32 = ("bfloat16 for float32", "TF32")
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,7 +33,8 @@ def candidates_in(gpu: Recording, cpu: Recording, suspects: list[Suspect]) -> li
     def on_gpu(kind: Kind) -> list[Observation]:
         return [each for each in gpu.observed(kind) if each.device == "gpu"]
 
-    narrow = sorted(seen("low_precision"), key=lambda each: "," not in each.detail and "MI200" not in each.detail)
+    # A longer detail is a more specific one, such as accumulation in 16 bits.
+    narrow = sorted(seen("low_precision"), key=lambda each: -len(each.detail))
     found = [
         *(Candidate("kernel", replacement(each), each.replaced_on, each.sightings[0]) for each in suspects),
         *map(_open_choice, seen("unspecified")),
@@ -39,8 +42,8 @@ def candidates_in(gpu: Recording, cpu: Recording, suspects: list[Suspect]) -> li
         *map(_unsynchronised, sorted(on_gpu("unsynchronised"), key=lambda each: "to the host" not in each.detail)),
         *map(random_draws, on_gpu("random")),
         *map(varying, on_gpu("varies")),
-        *(_tf32(each) for each in narrow if each.detail == "TF32"),
-        *(_sixteen_bit(each) for each in narrow if each.detail != "TF32"),
+        *(_tf32(each) for each in narrow if each.detail in _FOR_FLOAT32),
+        *(_sixteen_bit(each) for each in narrow if each.detail not in _FOR_FLOAT32),
     ]
     unique: dict[Change, Candidate] = {}
     for candidate in found:
@@ -99,11 +102,15 @@ def varying(seen: Observation) -> Candidate:
         ("gpu",),
         seen,
         f"{seen.operator} gives different results for the same inputs on the GPU, each within rounding.",
-        "Not a bug. For repeatable results, call torch.use_deterministic_algorithms(True).",
+        USE_DETERMINISTIC_MODE,
     )
 
 
 def _tf32(seen: Observation) -> Candidate:
+    if seen.device == "cpu":
+        summary = f"The script lets float32 operators use fewer bits, and the CPU runs {seen.operator} in bfloat16."
+        advice = 'Not a bug. For full float32, call torch.set_float32_matmul_precision("highest").'
+        return Candidate("precision", Change("no_tf32"), BOTH, seen, summary, advice)
     return Candidate(
         "precision",
         Change("no_tf32"),

@@ -1,12 +1,13 @@
 """Make every change until the difference is gone, then leave each out in turn to see which ones matter."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from reprobundle.bundle.model.runs import Change
-from reprobundle.diagnosis.candidates import Candidate
+from reprobundle.diagnosis.candidates import BOTH, Candidate
 from reprobundle.diagnosis.compare import Comparison, Difference
 from reprobundle.diagnosis.lab import Lab
+from reprobundle.diagnosis.repeats import NO_REPEATABLE_KERNEL, REFUSAL
 
 # Exact rounding keeps the script's own numbers. Float64 is for runs whose devices call different operators.
 ROUNDING_CHANGES = (Change("exact_rounding"), Change("float64"))
@@ -46,7 +47,7 @@ def _has_symptom(lab: Lab) -> bool:
 
 
 def explain(lab: Lab, candidates: list[Candidate], try_rounding: bool) -> Explanation:
-    made = [each for each in candidates if each.cause == "kernel" or _runs_at_all(lab, each)]
+    made = [_workable(lab, each) for each in candidates]
     remainder = trial(lab, made)
     if remainder.agree:
         return _minimal(lab, made, remainder)
@@ -65,11 +66,14 @@ def explain(lab: Lab, candidates: list[Candidate], try_rounding: bool) -> Explan
     return Explanation(made, without, remainder, rounding)
 
 
-def _runs_at_all(lab: Lab, candidate: Candidate) -> bool:
-    """Deterministic mode refuses some operators, and would end every trial that it is part of."""
-    return (
-        candidate.cause != "nondeterminism"
-        or "deterministic" not in lab.run("gpu", [candidate.change]).run.ending.message
+def _workable(lab: Lab, candidate: Candidate) -> Candidate:
+    """Deterministic mode refuses an operator that has no repeatable kernel. Its float64 result stands in for one."""
+    if candidate.cause != "nondeterminism":
+        return candidate
+    if not REFUSAL.search(lab.run("gpu", [candidate.change]).run.ending.message):
+        return candidate
+    return replace(
+        candidate, change=Change("replace", candidate.seen.operator), sides=BOTH, advice=NO_REPEATABLE_KERNEL
     )
 
 

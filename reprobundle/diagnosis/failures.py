@@ -35,6 +35,11 @@ _EXCUSES = (
         "Move that tensor with .to(device).",
     ),
     _Excuse(
+        r"same dtype|same scalar type|expected scalar type|[Ee]xpected .*dtype",
+        "its tensors do not have one dtype",
+        "Cast the model and its inputs to the same dtype.",
+    ),
+    _Excuse(
         r"does not let a repeated run write",
         "it writes into the reporter's folder by an absolute path",
         "Use a relative path, or pass the path as an argument.",

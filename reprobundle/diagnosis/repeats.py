@@ -6,13 +6,14 @@ import re
 from reprobundle.bundle.contents import Recording
 from reprobundle.bundle.model.runs import Change
 from reprobundle.bundle.model.verdict import Finding
-from reprobundle.diagnosis.candidates import varying
+from reprobundle.diagnosis.candidates import USE_DETERMINISTIC_MODE, varying
 from reprobundle.diagnosis.compare import Comparison, compare, gap_in_words
 from reprobundle.diagnosis.findings import at, located
 from reprobundle.diagnosis.lab import Lab
 
 _REPEATS = 3
-_REFUSAL = re.compile(r"(\w+) does not have a deterministic implementation")
+REFUSAL = re.compile(r"(\w+) does not have a deterministic implementation")
+NO_REPEATABLE_KERNEL = "Not a bug. It has no deterministic GPU kernel: for repeatable results, run it on the CPU."
 
 
 def spread_of_repeats(lab: Lab, first: Recording, audit: Recording) -> Comparison | None:
@@ -37,7 +38,7 @@ def nondeterminism(lab: Lab, audit: Recording, spread: Comparison) -> Finding | 
     seen = next(iter(audit.observed("varies")), None)
     cure = [Change("deterministic")]
     first = lab.run("gpu", cure)
-    refusal = _REFUSAL.search(first.run.ending.message)
+    refusal = REFUSAL.search(first.run.ending.message)
     start = f"Two GPU runs have {gap_in_words(spread)}."
     if refusal:
         stem = re.sub(r"_(out|cuda|kernel|gpu).*", "", refusal[1])
@@ -51,13 +52,11 @@ def nondeterminism(lab: Lab, audit: Recording, spread: Comparison) -> Finding | 
         if not seen and (audit.observed("uninitialised") or audit.observed("unsynchronised")):
             return None
         proof = f"{start} With deterministic algorithms, repeats are identical to the last bit."
-    words = varying(seen) if seen else None
-    advice = "Not a bug. For repeatable results, call torch.use_deterministic_algorithms(True)."
     return Finding(
         cause="nondeterminism",
         confirmed=True,
-        summary=words.summary if words else "The GPU gives different results from one run to the next.",
+        summary=varying(seen).summary if seen else "The GPU gives different results from one run to the next.",
         proof=proof,
-        advice="Not a bug. For repeatable results, avoid that operator or run it on the CPU." if refusal else advice,
+        advice=NO_REPEATABLE_KERNEL if refusal else USE_DETERMINISTIC_MODE,
         **(located(seen) if seen else at(spread.differences[0].place)),
     )

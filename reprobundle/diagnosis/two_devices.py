@@ -103,6 +103,8 @@ def _examine_results(inquiry: Inquiry, cpu: Recording, gpu: Recording) -> None:
             inquiry.add(_unexplained(spread, "The GPU differs from itself, and deterministic mode does not cure it."))
         elif not inquiry.findings and not inquiry.suspects:
             inquiry.add(_match(baseline))
+            for seen in gpu_audit.main.observed("varies")[:1]:
+                lab.limits.append(f"{seen.operator} is not repeatable in its last bits, by too little to show here.")
         return
 
     candidates = candidates_in(gpu_audit.main, cpu_audit.main, inquiry.suspects)

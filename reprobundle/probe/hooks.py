@@ -7,8 +7,8 @@ import importlib.util
 import sys
 import threading
 from importlib.machinery import ModuleSpec
-from types import ModuleType
-from typing import Any, Callable, ContextManager
+from types import CodeType, FunctionType, ModuleType
+from typing import Any, Callable, ContextManager, cast
 
 Function = Callable[..., Any]
 
@@ -31,6 +31,17 @@ class Flag(threading.local):
 # Set while the probe does its own work, which no instrument should see.
 own_work = Flag()
 
+_dynamo: Any = None
+_wrapper_code: set[CodeType] = set()
+
+
+def is_traced() -> bool:
+    """Whether torch.compile is reading this code instead of running it."""
+    return _is_dynamo_compiling()
+
+
+_is_dynamo_compiling: Callable[[], bool] = bool
+
 
 def wrap(owner: Any, name: str, around: Function) -> None:
     """Replace `owner.name` by `around(original, ...)`, if this version of the library has it."""
@@ -40,12 +51,31 @@ def wrap(owner: Any, name: str, around: Function) -> None:
 
     @functools.wraps(original)
     def wrapper(*args: Any, **kwargs: Any) -> Any:
-        return around(original, *args, **kwargs)
+        if _dynamo is None:
+            return around(original, *args, **kwargs)
+        if is_traced():
+            return original(*args, **kwargs)
+        tracer = _dynamo.set_eval_frame(None)
+        try:
+            return around(original, *args, **kwargs)
+        finally:
+            _dynamo.set_eval_frame(tracer)
 
+    _wrapper_code.add(cast(FunctionType, wrapper).__code__)
     setattr(owner, name, wrapper)
     if owner is sys.modules.get("torch") and not hasattr(original, "__code__"):
         # TorchScript knows builtins by identity, and would try to compile the wrapper.
         sys.modules["torch.jit._builtins"]._register_builtin(wrapper, f"aten::{name}")
+
+
+def hide_from_dynamo(dynamo: Any) -> None:
+    """After a graph break, torch.compile would try to compile the wrappers and the probe behind them."""
+    global _dynamo, _is_dynamo_compiling
+    torch = sys.modules["torch"]
+    _dynamo = torch._C._dynamo.eval_frame
+    _is_dynamo_compiling = getattr(getattr(torch, "compiler", None), "is_dynamo_compiling", dynamo.is_compiling)
+    for code in _wrapper_code:
+        dynamo.eval_frame.skip_code(code)
 
 
 def enter_everywhere(make_mode: Callable[[], ContextManager[Any]]) -> None:

@@ -8,7 +8,7 @@ from typing import Any
 import torch
 
 from . import changes, redirect, switches
-from .hooks import Function, wrap
+from .hooks import Function, after_import, hide_from_dynamo, wrap
 from .log import Log
 from .plan import Plan
 from .results import ResultRecorder
@@ -40,6 +40,8 @@ def _note_compilation(log: Log, eager: bool) -> None:
         return original(*args, **{**kwargs, "disable": True} if eager else kwargs)
 
     wrap(torch, "compile", compile_or_not)
+    if hasattr(torch, "compile"):
+        after_import("torch._dynamo", hide_from_dynamo)
 
 
 def _report_state(log: Log, recorder: ResultRecorder) -> None:

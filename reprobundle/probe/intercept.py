@@ -162,7 +162,8 @@ class Interceptor:
             if device != CPU and not torch.cuda.is_current_stream_capturing():
                 torch.cuda.synchronize(device)
         except Exception as error:
-            self.log.emit("failed", call=fields, message=str(error)[:2000])
+            if not _left_behind(sighting.arguments, error):
+                self.log.emit("failed", call=fields, message=str(error)[:2000])
             raise
         finally:
             self.log.set_open_call(None)
@@ -180,3 +181,9 @@ class Interceptor:
                 )
                 noise = torch.randn(tensor.shape, generator=self._jitter, dtype=torch.float64, device=CPU)
                 tensor.copy_(tensor.cpu() * (1 + size * noise))
+
+
+def _left_behind(arguments: Arguments, error: Exception) -> bool:
+    """Whether a forgotten `.to(device)` can be what the call objects to, however its message is worded."""
+    devices = {tensor.device for tensor in tensors_in(arguments) if tensor.dim()}
+    return len(devices) > 1 and not any(text in str(error) for text in ("CUDA error", "HIP error"))

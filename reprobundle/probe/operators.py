@@ -91,6 +91,7 @@ WORKSPACES = {
 COMPOSITES_THAT_MUTATE = ("batch_norm", "instance_norm")
 # They replace every element of `self` without reading it.
 OVERWRITERS = _names("bernoulli cauchy copy exponential fill geometric log_normal normal random uniform zero")
+SCRATCH_ARGUMENTS = ("noise", "reserve", "reserveSpace", "weight_buf", "workspace")
 MASK_ARGUMENTS = ("attn_bias", "attn_mask")
 _RANDOM = _names("native_dropout rand rand_like randint randint_like randn randn_like randperm")
 

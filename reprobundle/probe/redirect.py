@@ -13,7 +13,7 @@ import torch
 from torch.overrides import TorchFunctionMode
 
 from .function_modes import enter_unseen
-from .hooks import Function, after_import, wrap
+from .hooks import Function, after_import, is_traced, wrap
 from .places import frames, is_user_file
 from .tensors import StorageNotes, is_plain
 
@@ -92,15 +92,12 @@ _believed_on_gpu: StorageNotes[bool] = StorageNotes()
 
 def _moved(source: Any, result: Any) -> Any:
     """A move to the GPU is a copy. Scripts that compare the two devices rely on that."""
-    if _is_compiling() or not isinstance(result, torch.Tensor) or not is_plain(result):
+    if is_traced() or not isinstance(result, torch.Tensor) or not is_plain(result):
         return result
     if result is source and not _believed_on_gpu.get(source):
         result = source.clone()
     _believed_on_gpu.put(result, True)
     return result
-
-
-_is_compiling = getattr(getattr(torch, "compiler", None), "is_compiling", lambda: False)
 
 
 def _cpu_tensor_type(kind: Any) -> Any:

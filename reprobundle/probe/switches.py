@@ -126,3 +126,9 @@ def tf32_allowed(torch: Any, family: str) -> bool:
     new = "backends.cuda.matmul.fp32_precision" if family == "matmul" else f"backends.cudnn.{family}.fp32_precision"
     old = "backends.cuda.matmul.allow_tf32" if family == "matmul" else "backends.cudnn.allow_tf32"
     return any(value in (True, "tf32") for value in read(torch, (new, old)).values())
+
+
+def cpu_float32_is_relaxed(torch: Any, family: str) -> bool:
+    """set_float32_matmul_precision also lets oneDNN use bfloat16, on processors that have it."""
+    paths = (f"backends.mkldnn.{family}.fp32_precision", *(["get_float32_matmul_precision"] * (family == "matmul")))
+    return any(value in ("bf16", "tf32", "medium") for value in read(torch, paths).values())

@@ -75,7 +75,7 @@ class StoredCall(Struct, frozen=True):
     arguments: dict[str, Value]
     outputs: dict[str, Value]
     sliced: bool
-    tf32: bool
+    relaxed: bool
     architecture: str
     storages: list[Span]
 

@@ -127,4 +127,4 @@ class RunReader:
         content = safetensors.numpy.save(storages)
         member = f"evidence/{hashlib.sha256(content).hexdigest()[:16]}.safetensors"
         self._evidence[member] = content
-        return Evidence(member, call.arguments, call.outputs, call.sliced, call.tf32, call.architecture)
+        return Evidence(member, call.arguments, call.outputs, call.sliced, call.relaxed, call.architecture)

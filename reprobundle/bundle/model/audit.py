@@ -45,7 +45,7 @@ class Evidence(Record, frozen=True):
     arguments: Annotated[dict[str, Value], about("The arguments before the call, by their names in the schema.")]
     outputs: Annotated[dict[str, Value], about("What it returned, by position, and what it changed, by name.")]
     sliced: Annotated[bool, about("Whether the call was too large, and this is a part that still fails.")]
-    tf32: Annotated[bool, about("Whether the call was allowed to use TF32.")]
+    relaxed: Annotated[bool, about("Whether a switch let it use less precision than its dtype, such as TF32.")]
     architecture: Annotated[str, about("The chip that ran it, or cpu.")]
 
 

@@ -23,7 +23,7 @@ from .decisions import decision_in
 from .judge import judge
 from .noise import attempt
 from .reference import evaluate, wide_dtype
-from .snapshot import after_call, obstacle, run_again
+from .snapshot import after_call, obstacle, run_again, spoiled_inputs
 from .subject import Call, Judgement
 from .worker import Worker
 
@@ -61,6 +61,7 @@ class Auditor:
                 self._ledger.note("unaudited", sighting, reason or "its result is not an ordinary dense tensor")
             return returned
 
+        outputs.update(spoiled_inputs(operator, sighting.arguments, before, outputs))
         call = after_call(operator, sighting.arguments, before, outputs)
         if audited or self._rounds_exactly:
             judgement = self._worker.do(lambda: judge(call))

@@ -112,7 +112,8 @@ class Bounds:
         """The documented lower precisions that this call may have worked in."""
         call, narrowest = self._call, self._call.narrowest
         if torch.finfo(narrowest).eps <= FLOAT32_EPS:
-            return [("TF32", TF32_EPS)] if call.tf32 and self._eps == FLOAT32_EPS else []
+            on_cpu = ("bfloat16 for float32", torch.finfo(torch.bfloat16).eps)
+            return [on_cpu if call.architecture == "cpu" else ("TF32", TF32_EPS)] if call.relaxed else []
         types = [(dtype_name(narrowest), torch.finfo(narrowest).eps)]
         if narrowest == torch.float16 and self._on_mi200_matrix_unit:
             types.append(("MI200's float16 through bfloat16", torch.finfo(torch.bfloat16).eps))
@@ -139,9 +140,9 @@ class Bounds:
         for label, eps in self._narrow_types():
             length = _finite(self._squares[name].abs()).sqrt()
             length = length + _typical(length) if convolution else length
-            allowed = allowed + eps * (NARROW_PRODUCT_SPREADS * (length + size) + magnitude / 4 * (label == "TF32"))
+            allowed = allowed + eps * (NARROW_PRODUCT_SPREADS * (length + size) + magnitude / 4 * self._call.relaxed)
             yield allowed, label
-            if self._operator.name in ACCUMULATORS:
+            if self._operator.name in ACCUMULATORS or (self._call.relaxed and label == "float16"):
                 allowed = allowed + eps * terms / 2 * magnitude
                 yield allowed, f"{label}, accumulated in {label}"
         if self._on_mi200_matrix_unit:
@@ -196,12 +197,17 @@ class Bounds:
         elif operator.kind is Kind.NORMWISE:
             scale = NORMWISE_ULPS * self._whole(size)
         else:
-            scale = GENERAL_ULPS * (size + _typical(size)) + 8 * math.sqrt(self._inputs_per_output(name)) * size
+            # The CPU's norms and statistics add in a few long chains, where a GPU adds pairwise.
+            terms = self._inputs_per_output(name)
+            growth = max(8 * math.sqrt(terms), terms / 8 * (self._call.architecture == "cpu"))
+            scale = GENERAL_ULPS * (size + _typical(size)) + growth * size
         allowed = allowed + self._eps * scale
         yield allowed, ""
 
+        # Nudged inputs do not show the rounding of a long sum's running total.
+        spreads = max(SPREADS, math.sqrt(self._inputs_per_output(name)) / 4 * (operator.kind is Kind.GENERAL))
         for rounds in TRIAL_ROUNDS:
-            wider = allowed + SPREADS * self._spread(name, 4 * self._eps, rounds, narrow=False)
+            wider = allowed + spreads * self._spread(name, 4 * self._eps, rounds, narrow=False)
             yield wider, ""
             if self._call.outputs[name].dtype in HALF_TYPES:
                 break  # the narrow stages below are far wider than further rounds would make this one

@@ -40,6 +40,8 @@ def choice_in(call: Call, reference: Outputs) -> Choice | None:
         return Choice("the choice among equal maxima", (1,), _pools)
     if _write_counts(call) is not None:
         return Choice("which of several writes to one index wins", (0,), _keeps_one_write)
+    if name in ("linalg_eig", "_linalg_eigvals", "linalg_eigvals") and len(reference) == 1:
+        return Choice("the order of eigenvalues", (0,), _same_spectrum)
     return _FACTORISATIONS.get(name) if len(reference) > 1 else None
 
 
@@ -147,6 +149,20 @@ def _eig(call: Call, matrix: Tensor, values: Tensor, vectors: Tensor) -> bool:
     residual = matrix.to(vectors.dtype) @ vectors - vectors * values.unsqueeze(-2)
     unit = bool(((torch.linalg.vector_norm(vectors, dim=-2) - 1).abs() < 1e-3).all())
     return unit and _near(call, matrix + residual, matrix)
+
+
+def _same_spectrum(call: Call, outputs: list[Tensor], reference: list[Tensor]) -> bool:
+    """Each value is an eigenvalue of a matrix within rounding of this one, and together they have its trace."""
+    matrix, values = widened(call)["self"].to(torch.complex128), outputs[0].to(torch.complex128)
+    if not values.numel():
+        return True
+    order = matrix.shape[-1]
+    allowed = _RESIDUAL_ULPS * torch.finfo(call.narrowest).eps * order * torch.linalg.matrix_norm(matrix)
+    distances = [
+        torch.linalg.svdvals(matrix - value[..., None, None] * torch.eye(order))[..., -1] for value in values.unbind(-1)
+    ]
+    distances.append((values.sum(-1) - reference[0].sum(-1)).abs())
+    return all(bool((distance <= allowed).all()) for distance in distances)
 
 
 def _svd(call: Call, matrix: Tensor, left: Tensor, values: Tensor, right: Tensor) -> bool:

@@ -113,7 +113,7 @@ def store(call: Call, sliced: bool, log: Log) -> dict[str, Any]:
         "arguments": {name: encode(value) for name, value in call.arguments.items()},
         "outputs": {name: encode(value) for name, value in call.outputs.items()},
         "sliced": sliced,
-        "tf32": call.tf32,
+        "relaxed": call.relaxed,
         "architecture": call.architecture,
         "storages": [log.store(data) for data in storages.values()],
     }
@@ -167,4 +167,4 @@ def _load(suspect: dict[str, Any]) -> Call:
 
     arguments = operator.bind((), {name: decode(value) for name, value in evidence["arguments"].items()})
     outputs = {name: decode(value) for name, value in evidence["outputs"].items()}
-    return Call(operator, copy_to(arguments, CPU), outputs, evidence["architecture"], evidence["tf32"])
+    return Call(operator, copy_to(arguments, CPU), outputs, evidence["architecture"], evidence["relaxed"])

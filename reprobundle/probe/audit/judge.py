@@ -14,7 +14,7 @@ from .compare import errors
 from .definitions import NoReferenceError
 from .independent import ACTUAL, arbitrate
 from .randomness import judge_draws
-from .reference import evaluate
+from .reference import evaluate, only_read
 from .subject import Call, Judgement, fault_at
 
 
@@ -32,6 +32,11 @@ def judge(call: Call) -> Judgement:
 
 
 def _judge(call: Call) -> Judgement:
+    for name in (name for name in call.outputs if only_read(call, name)):
+        changed = errors(call.outputs[name], call.arguments[name]) > 0
+        if bool(changed.any()):
+            fault = fault_at(name, changed, call.arguments[name], call.outputs[name])
+            return Judgement("wrong", fault={**fault, "confirmed_by": "its schema, by which it only reads this input"})
     reference = evaluate(call)
     if call.outputs and not reference:
         return Judgement("unaudited", "none of its outputs has a reference")

@@ -2,13 +2,18 @@
 
 from __future__ import annotations
 
+import math
+
 import torch
 
 from ..calls import extent
 from ..operators import LONG_PRODUCTS, UNFUSED, Kind
 from ..tensors import is_inexact, storage_id, tensors_in
 from .definitions.attention import mask_of
+from .reference import wide_dtype
 from .subject import Call
+
+_DIVIDERS = ("cholesky", "det", "inv", "ldl", "lstsq", "lu_factor", "solve")
 
 
 def _undefined_cast(call: Call) -> torch.Tensor | None:
@@ -34,22 +39,22 @@ def excuse(call: Call, actual: torch.Tensor, reference: torch.Tensor, failing: t
         return "a write to memory that the same call also reads or writes"
     if call.operator.kind is Kind.EXACT:
         return None
-    numbers = actual[failing].isfinite() & reference[failing].isfinite()
-    inputs = call.float_inputs
-    if not all(bool(tensor.isfinite().all()) for tensor in inputs) and _non_finite_is_open(
-        call, actual, reference, failing
-    ):
+    if _non_finite_is_open(call, actual, reference, failing):
         return "NaN or infinity in its input"
     if "attention" in call.operator.name and _masks_whole_rows(call, actual, failing):
         return "attention over a row that is wholly masked"
-    if call.operator.kind is Kind.NORMWISE and _is_singular(call, numbers):
+    if call.operator.kind is Kind.NORMWISE and _divides_by_singular(call):
         return "a singular matrix"
-    if _overflows_in_float16(call, actual, failing):
-        return "a step on the way that overflows float16"
-    in_range = numbers & (actual[failing] != 0)
-    if not bool(in_range.any()) and (call.operator.name in LONG_PRODUCTS or _is_extreme(call)):
+    if _leaves_range(call, actual, reference, failing):
         return "values so large or small that a step on the way leaves the dtype's range"
     return None
+
+
+def _inputs_behind(call: Call, failing: torch.Tensor) -> list[torch.Tensor]:
+    """The numbers that the failing elements came from, as far as that can be told."""
+    if call.operator.kind is not Kind.ELEMENTWISE or len(call.outputs) > 1:
+        return call.float_inputs
+    return [tensor.expand(failing.shape)[failing] for tensor in call.float_inputs]
 
 
 def _overlaps(call: Call) -> bool:
@@ -73,10 +78,15 @@ def _share_elements(one: torch.Tensor, other: torch.Tensor) -> bool:
 
 
 def _non_finite_is_open(call: Call, actual: torch.Tensor, reference: torch.Tensor, failing: torch.Tensor) -> bool:
+    name, inputs = call.operator.name, _inputs_behind(call, failing)
+    if "softmax" in name or "logsumexp" in name:  # -inf is their ordinary way to say "masked"
+        inputs = [tensor[tensor != -torch.inf] for tensor in inputs]
+    if name.startswith("nan") or all(bool(tensor.isfinite().all()) for tensor in inputs):
+        return False
     if call.operator.kind is Kind.NORMWISE:
         return True  # torch.linalg leaves this to each backend
     got, wanted = actual[failing], reference[failing]
-    has_nan = any(bool(tensor.isnan().any()) for tensor in call.float_inputs)
+    has_nan = any(bool(tensor.isnan().any()) for tensor in inputs)
     if has_nan and not actual.is_complex() and bool((wanted.isnan() & got.isfinite()).any()):
         return False  # a NaN went in and was lost
     return not bool((got.isfinite() & wanted.isfinite()).any())
@@ -89,35 +99,40 @@ def _masks_whole_rows(call: Call, actual: torch.Tensor, failing: torch.Tensor) -
         return False
     rows = (mask < -1e30).all(-1, keepdim=True)
     if "backward" in call.operator.name:
-        return bool(rows.any())
+        grad = call.arguments.get("grad_out", call.arguments.get("grad_out_"))
+        return bool((rows & (grad != 0)).any()) or bool(rows.any() and actual[failing].isnan().all())
     return not bool((failing & ~rows).any())
 
 
-def _is_singular(call: Call, numbers: torch.Tensor) -> bool:
-    """Backends differ on whether an exactly zero pivot gives infinity, NaN, or an error code."""
+def _divides_by_singular(call: Call) -> bool:
+    """Backends differ on whether a zero pivot gives infinity, NaN, a huge number or an error code."""
     matrices = [tensor for tensor in call.float_inputs if tensor.dim() >= 2 and tensor.numel()]
-    if not matrices or call.operator.name.startswith(("_fft", "linalg_matrix_exp")):
+    if not matrices or not any(word in call.operator.name for word in _DIVIDERS):
         return False
     matrix = call.arguments.get("A", matrices[0])
-    wide = matrix.to(torch.complex128 if matrix.is_complex() else torch.float64)
+    wide = matrix.to(wide_dtype(matrix.dtype))
     if call.operator.name.startswith("linalg_cholesky"):
         return bool(torch.linalg.cholesky_ex(wide, upper=bool(call.arguments.get("upper"))).info.any())
     values = torch.linalg.svdvals(wide)
     return bool((values[..., -1] <= values[..., 0] * torch.finfo(matrix.dtype).eps * max(matrix.shape[-2:])).any())
 
 
-def _overflows_in_float16(call: Call, actual: torch.Tensor, failing: torch.Tensor) -> bool:
-    return (
-        call.narrowest == torch.float16 and call.operator.name in UNFUSED and not bool(actual[failing].isfinite().any())
-    )
-
-
-def _is_extreme(call: Call) -> bool:
-    """Squaring some input would leave the range of the type that kernels compute in."""
+def _leaves_range(call: Call, actual: torch.Tensor, reference: torch.Tensor, failing: torch.Tensor) -> bool:
+    """Overflow gives infinity or NaN, and underflow zero, although the true result may fit."""
+    name, got, wanted = call.operator.name, actual[failing], reference[failing].abs()
+    if "softmax" in name or bool((got.isfinite() & wanted.isfinite() & (got != 0)).any()):
+        return False
+    if name in UNFUSED and call.narrowest == torch.float16:
+        return not bool(got.isfinite().any())
+    sizes = [tensor.to(wide_dtype(tensor.dtype)).abs().nan_to_num(1, 1) for tensor in _inputs_behind(call, failing)]
+    sizes = [each[each > 0] for each in sizes if bool(each.any())]
+    if name in LONG_PRODUCTS and call.arguments.get("reduce", "prod") == "prod":
+        steps = sizes if name == "linalg_matrix_exp" else [each.log().abs() for each in sizes]
+        return sum(float(each.sum()) for each in steps) > math.log(torch.finfo(call.narrowest).max)
+    # Kernels compute in float32 at least, and many square their inputs.
     limits = torch.finfo(torch.float64 if call.narrowest in (torch.float64, torch.complex128) else torch.float32)
-    for tensor in call.float_inputs:
-        sizes = (tensor.abs() if tensor.is_complex() else tensor.double().abs()).nan_to_num(1.0, 1.0)
-        tiny = "softmax" not in call.operator.name and call.operator.kind is not Kind.PRODUCTS
-        if bool((sizes > limits.max**0.5).any()) or (tiny and bool(((sizes > 0) & (sizes < limits.tiny**0.5)).any())):
-            return True
-    return False
+    huge, tiny = limits.max**0.5, limits.tiny**0.5
+    if any(float(each.max()) > huge for each in sizes):
+        return True
+    underflows = bool((wanted < tiny).all())
+    return any(float(each.min() if underflows else each.max()) < tiny for each in sizes)

@@ -64,6 +64,8 @@ def judge_draws(call: Call) -> Judgement:
         "binomial",
     ):
         valid, expected, moments = ~(values < 0), "a value of at least 0", None
+    elif name == "cauchy":
+        valid, expected, moments = ~values.isnan(), "a number", None
     else:
         return Judgement("unaudited", "a random operator with no known range")
     if not bool(valid.all()):

@@ -56,10 +56,16 @@ def evaluate(call: Call, alter: Alteration | None = None, function: Any = None) 
     """`function` has the operator's own signature, and stands in for the usual reference."""
     operator = call.operator
     arguments = widened(call, alter)
+    spoiled = {name: arguments[name].clone() for name in call.outputs if only_read(call, name)}
     written = definition(call) or _by_name(EQUIVALENTS, call)
     returned = written(**arguments) if written and not function else operator.invoke(arguments, function)
-    outputs = outputs_of(operator, arguments, returned)
+    outputs = {**outputs_of(operator, arguments, returned), **spoiled}
     return {name: tensor for name, tensor in outputs.items() if _matters(call, name, tensor)}
+
+
+def only_read(call: Call, output: str) -> bool:
+    """Whether this "output" is an input that the call had no right to change."""
+    return output in call.arguments and output not in call.operator.written
 
 
 def definition(call: Call) -> Callable[..., Any] | None:

@@ -9,11 +9,12 @@ import torch
 
 from .. import facts, switches
 from ..calls import CPU, Arguments, Outputs, copy_to, device_of, outputs_of
-from ..operators import Kind, Operator
-from ..tensors import is_plain, tensors_in
+from ..operators import SCRATCH_ARGUMENTS, Kind, Operator
+from ..tensors import is_inexact, is_plain, raw_bytes, storage_id, tensors_in
 from .noise import attempt
 from .subject import Call
 
+_MOST_ELEMENTS_RECHECKED = 1 << 20
 _AMD_WITH_TF32 = ("gfx942", "gfx950")
 
 
@@ -32,10 +33,36 @@ def after_call(operator: Operator, live: Arguments, before: Arguments, outputs: 
     architecture = _architecture(device_of(live))
     if architecture != "cpu":
         torch.cuda.synchronize()  # a non-blocking copy may still be filling an output
-    family = operator.tf32_family
+    call = Call(operator, before, _on_cpu(outputs), architecture)
+    return replace(call, relaxed=_is_relaxed(call))
+
+
+def spoiled_inputs(operator: Operator, live: Arguments, before: Arguments, outputs: Outputs) -> Outputs:
+    """The inputs that the call changed although its schema says that it only reads them."""
+    written = {storage_id(tensor) for tensor in outputs.values()}
+    return {
+        name: tensor
+        for name, tensor in live.items()
+        if isinstance(tensor, torch.Tensor)
+        and name not in (*SCRATCH_ARGUMENTS, *operator.written)
+        and is_inexact(tensor.dtype)
+        and tensor.numel() <= _MOST_ELEMENTS_RECHECKED
+        and storage_id(tensor) not in written
+        and tensor.shape == before[name].shape
+        and raw_bytes(tensor) != raw_bytes(before[name])
+    }
+
+
+def _is_relaxed(call: Call) -> bool:
+    family, architecture = call.operator.tf32_family, call.architecture
+    if family is None:
+        return False
+    if architecture == "cpu":
+        return call.narrowest == torch.float32 and switches.cpu_float32_is_relaxed(torch, family)
+    if call.narrowest == torch.float16:
+        return True in switches.read(torch, ("backends.cuda.matmul.allow_fp16_accumulation",)).values()
     has_tf32 = architecture in _AMD_WITH_TF32 or (architecture.startswith("sm_") and int(architecture[3:]) >= 80)
-    tf32 = has_tf32 and family is not None and switches.tf32_allowed(torch, family)
-    return Call(operator, before, _on_cpu(outputs), architecture, tf32)
+    return has_tf32 and call.narrowest in (torch.float32, torch.complex64) and switches.tf32_allowed(torch, family)
 
 
 def run_again(call: Call, live: Arguments) -> Call | None:
@@ -44,7 +71,7 @@ def run_again(call: Call, live: Arguments) -> Call | None:
     def run() -> Outputs:
         arguments = copy_to(call.arguments, CPU, like=live)
         outputs = outputs_of(call.operator, arguments, call.operator.invoke(arguments))
-        return _on_cpu({name: outputs[name] for name in call.outputs})
+        return _on_cpu({name: outputs[name] if name in outputs else arguments[name] for name in call.outputs})
 
     outputs = attempt(run)
     return replace(call, outputs=outputs) if outputs else None

@@ -20,7 +20,7 @@ class Call:
     arguments: Arguments
     outputs: Outputs
     architecture: str = "cpu"
-    tf32: bool = False
+    relaxed: bool = False  # a switch lets it use less precision than its dtype has
 
     @property
     def float_inputs(self) -> list[torch.Tensor]:
