@@ -15,9 +15,10 @@ from reprobundle.bundle.model.manifest import Manifest, Seeds
 from reprobundle.bundle.model.runs import Experiment
 from reprobundle.bundle.write import write_bundle
 from reprobundle.capture.project import Project, gather
+from reprobundle.diagnosis.environment import Checked, verdict_at_once, with_explanation, with_warnings
 from reprobundle.diagnosis.lab import Lab
 from reprobundle.diagnosis.verdict import diagnose
-from reprobundle.environment.survey import Survey, survey
+from reprobundle.environment.survey import TIME_LIMIT, Survey, survey
 from reprobundle.errors import BadInputError
 from reprobundle.probe.plan import Plan
 from reprobundle.runtimes import events, hub
@@ -46,8 +47,11 @@ def capture(request: Request, may_repeat: Callable[[list[str]], bool]) -> Manife
     machine = survey(runtime)
     with tempfile.TemporaryDirectory(prefix="reprobundle-") as folder:
         bundle, project, risks = _first_run(request, runtime, machine, Path(folder))
+        first, checked = bundle.recordings[0], Checked(bundle.manifest.environment)
+        if verdict := verdict_at_once(checked, first.run, "replayed"):
+            manifest = replace(bundle.manifest, verdict=with_warnings(verdict, checked, first.run))
+            return write_bundle(Bundle(manifest, [first], bundle.files), request.output)
         written = write_bundle(bundle, request.output)
-        first = bundle.recordings[0]
         if request.quick or first.run.ending.kind == "interrupted" or (risks and not may_repeat(risks)):
             return written
         progress.say(f"saved {request.output}. Diagnosing on copies of the files; Ctrl-C stops and keeps the bundle.")
@@ -64,7 +68,8 @@ def capture(request: Request, may_repeat: Callable[[list[str]], bool]) -> Manife
         )
         lab = Lab([first], runner, ("cpu", "gpu") if machine.torch.gpus else ("cpu",))
         try:
-            manifest = replace(manifest, verdict=diagnose(lab, manifest, "replayed"))
+            verdict = with_explanation(diagnose(lab, manifest, "replayed"), checked, first.run)
+            manifest = replace(manifest, verdict=with_warnings(verdict, checked, first.run))
         except KeyboardInterrupt:
             progress.say("diagnosis stopped. The bundle holds the runs so far.")
         return write_bundle(Bundle(manifest, lab.recordings, bundle.files), request.output)
@@ -89,7 +94,9 @@ def _first_run(
         keep_inputs=True,
         include=[str(path) for path in request.include],
     )
-    job = Job(plan, request.timeout, variables=run_variables(seeds.start, experiment.side, _hash_seed()))
+    # What hung the checks is likely to hang the script too.
+    timeout = request.timeout or (TIME_LIMIT if machine.hung else None)
+    job = Job(plan, timeout, variables=run_variables(seeds.start, experiment.side, _hash_seed()))
     with runtime.execute_in_place(job) as outcome:
         seen = events.read(outcome)
         if request.module and f": No module named {request.module}" in outcome.stderr and not seen.last(events.Raised):

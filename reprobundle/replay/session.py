@@ -6,15 +6,19 @@ from msgspec.structs import replace
 
 from reprobundle import progress
 from reprobundle.bundle.contents import Bundle, Recording
+from reprobundle.bundle.model.runs import Experiment
 from reprobundle.bundle.model.verdict import Verdict
 from reprobundle.diagnosis.compare import compare
+from reprobundle.diagnosis.environment import Checked, failed_check, verdict_at_once, with_explanation, with_warnings
 from reprobundle.diagnosis.findings import inconclusive
 from reprobundle.diagnosis.lab import Lab
 from reprobundle.diagnosis.verdict import DEFECTS, conclude, diagnose
 from reprobundle.environment import variables
 from reprobundle.environment.substitutions import substitutions
 from reprobundle.environment.survey import survey
+from reprobundle.errors import EXIT_UNKNOWN
 from reprobundle.replay.evidence import judge_again
+from reprobundle.reports.experiments import describe_ending
 from reprobundle.runtimes.base import Runtime
 from reprobundle.runtimes.script import ScriptRunner, default_timeout
 
@@ -42,10 +46,15 @@ def replay(bundle: Bundle, runtime: Runtime, timeout: float | None, require_gpu:
         timeout or default_timeout(first_seconds),
         variables.replayed(manifest.environment.variables),
     )
-    if here.gpus:
-        lab = Lab([], runner, ("cpu", "gpu"))
+    machine = Checked(here, "On the replaying machine: ")
+    lab = Lab([], runner, ("cpu", "gpu") if here.gpus else ("cpu",))
+    first = lab.run("gpu" if here.gpus else "cpu").run if here.gpus or "import" in machine.failed else None
+    broken = verdict_at_once(machine, first, "replayed") if first else None
+    if broken:
+        verdict = _against_the_reporter(broken, lab, bundle, runtime, require_gpu)
+    elif first and here.gpus:
         verdict = diagnose(lab, replace(manifest, environment=replace(here, variables=runner.variables)), "replayed")
-        verdict = _against_the_reporter(verdict, lab, bundle, runtime, require_gpu)
+        verdict = _against_the_reporter(with_explanation(verdict, machine, first), lab, bundle, runtime, require_gpu)
     elif require_gpu:
         reason = inconclusive(
             f"--require-gpu was given, and torch finds no GPU in {runtime.name}.", "Replay on a machine with one."
@@ -53,27 +62,45 @@ def replay(bundle: Bundle, runtime: Runtime, timeout: float | None, require_gpu:
         verdict = conclude([reason], "cpu-only")
     else:
         verdict = _with_own_cpu(bundle, runtime, runner)
+    verdict = with_warnings(verdict, machine, first)
     return _beside_the_claim(replace(verdict, substitutions=substitutions(manifest.environment, here)), bundle)
 
 
+def _reporters_machine(bundle: Bundle) -> Checked:
+    caveat = "A check cannot be judged again, so this is the reporter's claim."
+    return Checked(bundle.manifest.environment, "On the reporter's machine: ", caveat)
+
+
 def _as_recorded(bundle: Bundle, judge: Runtime) -> tuple[Verdict, list[Recording]]:
+    machine, runs = _reporters_machine(bundle), bundle.manifest.runs
+    if runs and (verdict := verdict_at_once(machine, runs[0], "recorded")):
+        return verdict, bundle.recordings
     recordings, limits = judge_again(bundle.recordings, judge)
     lab = Lab(recordings)
     lab.limits += limits
-    return diagnose(lab, bundle.manifest, "recorded"), recordings
+    verdict = diagnose(lab, bundle.manifest, "recorded")
+    return with_explanation(verdict, machine, runs[0]) if runs else verdict, recordings
 
 
 def _beside_the_claim(verdict: Verdict, bundle: Bundle) -> Verdict:
-    return replace(verdict, recorded_cause=bundle.manifest.verdict.cause if bundle.manifest.verdict else None)
+    manifest = bundle.manifest
+    verdict = with_warnings(verdict, _reporters_machine(bundle), manifest.runs[0] if manifest.runs else None)
+    return replace(verdict, recorded_cause=manifest.verdict.cause if manifest.verdict else None)
 
 
 def _same_cause(one: Verdict, other: Verdict) -> bool:
     """A fused operator has another name on each vendor's GPU, but a defect in another operator is another defect."""
+    if "environment" in (one.cause, other.cause):
+        # One broken kernel may fail a self-test on one machine, and only the audit on the other.
+        same_operator = one.operator is not None and one.operator == other.operator
+        return failed_check(one) == failed_check(other) or (same_operator and one.exit_code == other.exit_code)
     return one.cause == other.cause and (one.cause not in DEFECTS or one.operator == other.operator)
 
 
 def _against_the_reporter(ours: Verdict, lab: Lab, bundle: Bundle, runtime: Runtime, alone: bool) -> Verdict:
     theirs, recordings = _as_recorded(bundle, runtime)
+    if ours.cause == "environment" and not _same_cause(ours, theirs):
+        return _on_a_broken_machine(ours, theirs, alone)
     reproduced = None
     if theirs.basis == "recorded" and ours.basis == "replayed":
         undiagnosed = theirs.cause == "inconclusive"
@@ -81,6 +108,16 @@ def _against_the_reporter(ours: Verdict, lab: Lab, bundle: Bundle, runtime: Runt
     if theirs.cause in DEFECTS and not _same_cause(ours, theirs) and not alone:
         ours = _led_by_the_record(theirs, ours)
     return replace(ours, reproduced=reproduced)
+
+
+def _on_a_broken_machine(ours: Verdict, theirs: Verdict, alone: bool) -> Verdict:
+    """A fault that the reporter did not have says nothing about their report."""
+    note = "The replaying machine has a fault that the reporter's did not show, so the replay tests nothing."
+    if alone:  # for `git bisect`, a build that does not work is one to skip
+        fault = ours.findings[0]
+        return replace(conclude([inconclusive(fault.summary, fault.advice, fault.proof)], ours.basis), limits=[note])
+    leading = theirs if theirs.exit_code != EXIT_UNKNOWN else ours
+    return replace(leading, limits=[note, *leading.limits])
 
 
 def _led_by_the_record(theirs: Verdict, ours: Verdict) -> Verdict:
@@ -93,6 +130,9 @@ def _led_by_the_record(theirs: Verdict, ours: Verdict) -> Verdict:
 def _with_own_cpu(bundle: Bundle, runtime: Runtime, runner: ScriptRunner) -> Verdict:
     """Hold this machine's CPU runs against the reporter's GPU runs, if there are any."""
     theirs, recordings = _as_recorded(bundle, runtime)
+    if theirs.cause == "environment":
+        ending = describe_ending(runner(Experiment("cpu")).run.ending)
+        return replace(theirs, limits=[f"On the replaying machine's CPU, the script {ending}.", *theirs.limits])
     lab = Lab([each for each in recordings if each.run.experiment.side == "gpu"], runner, ("cpu",))
     their_cpu = Lab(recordings)
     # Another torch or processor is a second difference, which the recorded experiments cannot remove.

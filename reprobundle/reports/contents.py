@@ -3,7 +3,9 @@
 import shlex
 
 from reprobundle.bundle.contents import FILES
+from reprobundle.bundle.model.environment import Environment
 from reprobundle.bundle.model.manifest import Manifest
+from reprobundle.reports.doctor import device_in_words, stack_in_words
 from reprobundle.reports.experiments import describe_ending
 from reprobundle.reports.terminal import table
 from reprobundle.reports.text import count, size
@@ -25,7 +27,9 @@ def render_contents(manifest: Manifest) -> str:
                 filter(None, (f"torch {environment.torch.version}", rocm, f"Python {environment.python}", system))
             ),
         ),
-        ("GPU", ", ".join(f"{gpu.name} ({gpu.architecture})" for gpu in environment.gpus) or "none"),
+        ("GPU", _gpus(environment)),
+        ("Stack", stack_in_words(environment.stack) if environment.stack else ""),
+        *(("Check", f"{check.status}: {check.summary}") for check in environment.checks if check.remedy),
         ("Packages", f"{len(environment.packages)} installed, {needed} needed"),
         ("Variables", " ".join(f"{name}={value}" for name, value in environment.variables.items())),
         ("Files", _files(manifest)),
@@ -38,6 +42,12 @@ def render_contents(manifest: Manifest) -> str:
         *(("Lacks", what) for what in manifest.lacks),
     ]
     return table(rows)
+
+
+def _gpus(environment: Environment) -> str:
+    if environment.devices:
+        return "; ".join(map(device_in_words, environment.devices))
+    return ", ".join(f"{gpu.name} ({gpu.architecture})" for gpu in environment.gpus) or "none"
 
 
 def _files(manifest: Manifest) -> str:

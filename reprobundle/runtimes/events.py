@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Annotated, Any, Literal, TypeVar
 
 import msgspec
-from msgspec import Meta, Struct
+from msgspec import Meta, Struct, field
 
 from reprobundle.bundle.model.audit import Fault, Kind, Observation, OperatorName, Value
 from reprobundle.bundle.model.base import Count, Layout, Place, Side
@@ -35,6 +35,41 @@ class Torch(Event, frozen=True):
 
 class Installed(Event, frozen=True):
     distribution: Distribution
+
+
+class ToolOutput(Struct, frozen=True):
+    output: str
+    problem: str | None
+
+
+class Readings(Event, frozen=True):
+    """Raw text, with serial numbers and user names in it. Only what is parsed out of it may be kept."""
+
+    tools: dict[str, ToolOutput] = field(default_factory=dict)
+    kfd_nodes: dict[int, str] = field(default_factory=dict)
+    kfd_denied: bool = False
+    rocm_release: str | None = None
+    amdgpu_version: str | None = None
+    nvidia_version: str | None = None
+    dxg: bool = False
+    variables: dict[str, str] = field(default_factory=dict)
+
+
+class Library(Event, frozen=True):
+    name: str
+    version: str | None
+    problem: str | None
+
+
+class Began(Event, frozen=True):
+    step: str
+    claimed: bool | None
+
+
+class Tried(Event, frozen=True):
+    step: str
+    outcome: Literal["passed", "wrong", "raised", "absent"]
+    detail: str
 
 
 class Raised(Event, frozen=True):
@@ -138,7 +173,7 @@ class Running(Struct, frozen=True):
 
 
 AnyEvent = (
-    Machine | Torch | Installed | Raised | Seeded | Compiled | GpuStarted | State
+    Machine | Torch | Installed | Readings | Library | Began | Tried | Raised | Seeded | Compiled | GpuStarted | State
     | Left | Observed | Tally | Failed | Judged | Read | Wrote | Noted
 )  # fmt: skip
 Wanted = TypeVar("Wanted", bound=Event)
