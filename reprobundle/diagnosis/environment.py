@@ -131,6 +131,8 @@ def _explains_findings(machine: Checked, run: Run, verdict: Verdict) -> Finding 
 
 def _nothing_works(machine: Checked) -> Check | None:
     """The failed test that puts every result of this GPU in doubt."""
+    if len({gpu.architecture for gpu in machine.environment.gpus}) > 1:
+        return None  # only the first was tested, and the script may have named a better one
     failed = machine.failed
     passed = {check.name for check in machine.environment.checks if check.status == "ok"}
     return failed.get("copy") or (failed.get("sum") if passed & SELF_TESTS.keys() <= {"copy"} else None)

@@ -83,7 +83,9 @@ def _may_present(seen: Sighting, chip: str, variables: Mapping[str, str]) -> boo
 def _device(card: _Card, variables: Mapping[str, str]) -> Device:
     seen = card.seen
     overridden = any(name.startswith(OVERRIDE) for name in variables)
-    real = seen.real or chips.from_product(seen.name or "") or (None if overridden else seen.presented)
+    # Only the runtime's names are of one product. The smi tools' cover several.
+    by_name = chips.from_product(seen.name or "") if seen.presented else None
+    real = seen.real or by_name or (None if overridden else seen.presented)
     return Device(
         name=seen.name,
         architecture=seen.presented or _override(seen, variables) or real,

@@ -117,16 +117,16 @@ def self_test_checks(steps: Mapping[str, Step]) -> Iterator[Check]:
 
 
 def capabilities(steps: Mapping[str, Step]) -> list[Capability]:
-    # Where plain matmuls fail, a failure says nothing about the format.
-    telling = "matmul" in steps and steps["matmul"].outcome == "passed"
+    working = {name for name, step in steps.items() if step.outcome == "passed"}
     found = []
     for name in FORMATS:
         step = steps.get(name)
         if step is None:
             found.append(Capability(name, None, None, "an earlier test ended the process"))
         else:
-            passed = step.outcome == "passed"
-            works = passed if passed or (telling and not step.busy) else None
+            # Where the same operators fail in float32, a failure says nothing about the format.
+            telling = working >= ({"matmul", "convolution"} if name == "tf32" else {"matmul"}) and not step.busy
+            works = True if name in working else False if telling else None
             found.append(Capability(name, step.claimed, works, step.words))
     return found
 

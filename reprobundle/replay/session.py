@@ -99,7 +99,8 @@ def _same_cause(one: Verdict, other: Verdict) -> bool:
 
 def _against_the_reporter(ours: Verdict, lab: Lab, bundle: Bundle, runtime: Runtime, alone: bool) -> Verdict:
     theirs, recordings = _as_recorded(bundle, runtime)
-    if ours.cause == "environment" and not _same_cause(ours, theirs):
+    shared = _same_cause(ours, theirs) or failed_check(ours) in _reporters_machine(bundle).failed
+    if ours.cause == "environment" and not shared:
         return _on_a_broken_machine(ours, theirs, alone)
     reproduced = None
     if theirs.basis == "recorded" and ours.basis == "replayed":
