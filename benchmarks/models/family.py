@@ -47,6 +47,34 @@ families = {
         hf.SegformerForSemanticSegmentation(hf.SegformerConfig(depths=[1, 1, 1, 1], decoder_hidden_size=32)),
         {**images, "labels": torch.randint(0, 2, (4, 64, 64))},
     ),
+    "albert": lambda: (hf.AlbertForMaskedLM(hf.AlbertConfig(vocab_size=512, embedding_size=32, **small)), text),
+    "deberta": lambda: (
+        hf.DebertaV2ForMaskedLM(hf.DebertaV2Config(vocab_size=512, relative_attention=True, **small)),
+        text,
+    ),
+    "bloom": lambda: (hf.BloomForCausalLM(hf.BloomConfig(vocab_size=512, hidden_size=64, n_layer=2, n_head=4)), text),
+    "gpt_neox": lambda: (hf.GPTNeoXForCausalLM(hf.GPTNeoXConfig(vocab_size=512, **small)), text),
+    "fnet": lambda: (
+        hf.FNetForMaskedLM(hf.FNetConfig(vocab_size=512, **small)),
+        {"input_ids": tokens, "labels": tokens},
+    ),
+    "regnet": lambda: (
+        hf.RegNetForImageClassification(hf.RegNetConfig(hidden_sizes=[16, 32], depths=[1, 1], groups_width=8)),
+        images,
+    ),
+    "poolformer": lambda: (
+        hf.PoolFormerForImageClassification(hf.PoolFormerConfig(hidden_sizes=[16, 32, 48, 64], depths=[1, 1, 1, 1])),
+        images,
+    ),
+    "beit": lambda: (
+        hf.BeitForImageClassification(hf.BeitConfig(image_size=64, use_relative_position_bias=True, **small)),
+        images,
+    ),
+    "hubert": lambda: (
+        hf.HubertForSequenceClassification(hf.HubertConfig(conv_dim=[32] * 7, num_conv_pos_embeddings=16, **small)),
+        {"input_values": torch.randn(2, 8000), "labels": torch.tensor([0, 1])},
+    ),
+    "qwen3": lambda: (hf.Qwen3ForCausalLM(hf.Qwen3Config(head_dim=16, **decoder)), text),
     "whisper": lambda: (
         hf.WhisperForConditionalGeneration(hf.WhisperConfig(max_source_positions=50, **two_sided)),
         {"input_features": torch.randn(2, 80, 100), "labels": tokens},

@@ -27,7 +27,7 @@ def examine_compiler(lab: Lab, side: Side, audit: Recording) -> Finding | None:
     if comparison.agree or not eager.finished or is_excused(compiled) or compiled.run.ending.kind == "timeout":
         return None
     place = at(comparison.differences[0].place)
-    if compiled.finished and audit.observed("random"):
+    if compiled.finished and any(seen.device == side for seen in audit.observed("random")):
         comparison = lab.compare(eager, lab.run(side, [Change("eager_draws")]))
         if comparison.agree:
             return Finding(

@@ -65,7 +65,11 @@ def kernel_finding(
     if seen.hits < seen.calls:
         summary += f" It fails in {seen.hits:,} of {seen.calls:,} calls."
     witness = fault.confirmed_by or ("the GPU's own result" if gpu_bears_out else None)
-    margin = f"{fault.times_bound:,.0f} times what rounding allows" if fault.times_bound else "beyond any rounding"
+    margin = (
+        f"{fault.times_bound:,.{0 if fault.times_bound >= 10 else 1}f} times what rounding allows"
+        if fault.times_bound
+        else "beyond any rounding"
+    )
     proof = f"Against float64 on the same inputs, the error is {margin}. "
     proof += f"The reference agrees with {witness}." if witness else "No independent reference says which is right."
 

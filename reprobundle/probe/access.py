@@ -47,7 +47,8 @@ _IMPORT_SYSTEM = ("importlib", "_frozen_importlib")
 def _on_open(tell: Callable[[str, Any], None], path: Any, flags: int) -> None:
     if not flags & os.O_TRUNC:
         tell("read", path)
-    if flags & (os.O_WRONLY | os.O_RDWR):
+    # tempfile passes its folder as the path, with an opener that picks the name.
+    if flags & (os.O_WRONLY | os.O_RDWR) and not os.path.isdir(path):
         tell("write", path)
 
 

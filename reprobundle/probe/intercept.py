@@ -37,7 +37,20 @@ def install(plan: Plan, log: Log, recorder: ResultRecorder) -> None:
                 name,
                 functools.partial(interceptor.on_composite, describe(getattr(torch.ops.aten, name).default)),
             )
+    if torch.__version__ < (2, 2):
+        _inference_mode_as_no_grad()
     enter_everywhere(lambda: _Mode(interceptor))
+
+
+def _inference_mode_as_no_grad() -> None:
+    """In old releases, no factory works in inference mode under any dispatch mode."""
+
+    def enter(original: Function, context: Any) -> None:
+        context.had_grad = torch.is_grad_enabled()
+        torch.set_grad_enabled(not context.mode)
+
+    wrap(torch.inference_mode, "__enter__", enter)
+    wrap(torch.inference_mode, "__exit__", lambda original, context, *_: torch._C._set_grad_enabled(context.had_grad))
 
 
 class _Mode(TorchDispatchMode):

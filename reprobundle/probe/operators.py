@@ -62,7 +62,9 @@ ACCUMULATORS = _names("""
 """)
 # Summed pairwise, so the error does not grow in step with the length.
 TREE_SUMS = _names("mean nansum sum")
-_PRODUCTS = (MATMULS | ACCUMULATORS | TREE_SUMS | _names("_trilinear addr conv_tbc")) - {"_addmm_activation"}
+_PRODUCTS = (MATMULS | ACCUMULATORS | TREE_SUMS | _names("_grouped_mm _trilinear addr conv_tbc")) - {
+    "_addmm_activation"
+}
 _NORMWISE_PREFIXES = ("linalg_", "_linalg_", "_fft_", "cholesky", "lu_")
 _NORMWISE = _names("_cholesky_solve_helper arange geqrf linspace ormqr range triangular_solve")
 _NOT_NORMWISE = _names("linalg_cross linalg_vector_norm")
@@ -119,7 +121,9 @@ class Operator:
             return "conv"
         if "rnn" in self.name:
             return "rnn"
-        uses_blas = self.name in MATMULS or self.name.startswith(("linalg_", "_linalg_", "_trilinear", "_euclidean"))
+        uses_blas = self.name in MATMULS or self.name.startswith(
+            ("_grouped_mm", "linalg_", "_linalg_", "_trilinear", "_euclidean")
+        )
         return "matmul" if uses_blas or "attention" in self.name or "transformer" in self.name else None
 
     def bind(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> dict[str, Any]:
@@ -177,7 +181,11 @@ def _classify(overload: Any, namespace: str, name: str, writes: bool) -> Kind:
         return Kind.PRODUCTS
     if name in _NORMWISE or (name.startswith(_NORMWISE_PREFIXES) and name not in _NOT_NORMWISE):
         return Kind.NORMWISE
+    return Kind.ELEMENTWISE if _is_pointwise(name) else Kind.GENERAL
+
+
+def _is_pointwise(name: str) -> bool:
+    if not hasattr(torch.Tag, "pointwise"):  # torch 1.13
+        return name != "norm" and hasattr(torch, f"_foreach_{name}")
     packet = getattr(torch.ops.aten, name, None)
-    overloads = [getattr(packet, each) for each in packet.overloads()] if packet else []
-    pointwise = getattr(torch.Tag, "pointwise", None)  # torch 1.13 has no such tag, and gets the general bound
-    return Kind.ELEMENTWISE if any(pointwise in getattr(each, "tags", ()) for each in overloads) else Kind.GENERAL
+    return packet is not None and any(torch.Tag.pointwise in getattr(packet, each).tags for each in packet.overloads())

@@ -133,7 +133,9 @@ class Bounds:
         yield allowed, ""
 
         terms = _finite(self._terms[name].abs()).clamp(min=self._inputs_per_output(name))
-        growth = 8 * terms.sqrt() if self._operator.name in TREE_SUMS else terms / 2
+        # Rounding errors add up in step only as far as the terms themselves do.
+        in_step = (size / magnitude.clamp(min=1e-300)).sqrt()
+        growth = 8 * terms.sqrt() if self._operator.name in TREE_SUMS else 2 * terms.sqrt() + in_step * terms / 2
         allowed = allowed + self._eps * growth * size
         yield allowed, ""
 
@@ -142,7 +144,9 @@ class Bounds:
             length = length + _typical(length) if convolution else length
             allowed = allowed + eps * (NARROW_PRODUCT_SPREADS * (length + size) + magnitude / 4 * self._call.relaxed)
             yield allowed, label
-            if self._operator.name in ACCUMULATORS or (self._call.relaxed and label == "float16"):
+            # The CPU's fallback kernels also add in the narrow type, as a GPU's do if the script asks.
+            asked = self._call.relaxed and label == "float16"
+            if self._operator.name in ACCUMULATORS or self._call.architecture == "cpu" or asked:
                 allowed = allowed + eps * terms / 2 * magnitude
                 yield allowed, f"{label}, accumulated in {label}"
         if self._on_mi200_matrix_unit:
@@ -217,7 +221,17 @@ class Bounds:
             floor = self._whole(size) if operator.kind is Kind.NORMWISE else size
             yield wider + 2 * eps * floor, label
             for rounds in TRIAL_ROUNDS:
-                yield wider + 2 * eps * floor + NARROW_SPREADS * self._spread(name, eps / 2, rounds, narrow=True), label
+                spread = self._spread(name, eps / 2, rounds, narrow=True)
+                yield wider + 2 * eps * floor + NARROW_SPREADS * spread, label
+            if label != "TF32" and self._gathers_gradient_in_place:
+                terms = self._inputs_per_output(name)
+                yield wider + 2 * eps * floor + (NARROW_SPREADS + terms) * spread, f"{label}, accumulated in {label}"
+
+    @property
+    def _gathers_gradient_in_place(self) -> bool:
+        """The CPU adds a layer's parameter gradients up in their own dtype, and a GPU does so when resampling."""
+        name = self._operator.name
+        return "backward" in name and (self._call.architecture == "cpu" or "sample" in name)
 
     def _spread(self, name: str, size: float, rounds: int, narrow: bool) -> torch.Tensor:
         if size not in self._spreads:

@@ -122,7 +122,7 @@ def store(call: Call, sliced: bool, log: Log) -> dict[str, Any]:
 def judge_again(suspects: list[dict[str, Any]], log: Log) -> None:
     for suspect in suspects:
         try:
-            judgement = judge(_load(suspect))
+            judgement = judge(load(suspect))
         except (AttributeError, KeyError, RuntimeError, TypeError, ValueError) as error:
             judgement = Judgement("unaudited", f"this torch cannot read the call: {error}")
         fields = {"detail": judgement.detail, "fault": judgement.fault, "blames_cpu": judgement.blames_cpu}
@@ -140,7 +140,7 @@ def _operator_named(full_name: str) -> Operator:
     return operator
 
 
-def _load(suspect: dict[str, Any]) -> Call:
+def load(suspect: dict[str, Any]) -> Call:
     operator, evidence = _operator_named(suspect["operator"]), suspect["evidence"]
     storages = {}
     for key, path in suspect["storages"].items():

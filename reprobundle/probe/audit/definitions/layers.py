@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from .registry import defines, stands_for
+from .registry import NoReferenceError, defines, stands_for
 
 aten = torch.ops.aten
 _MEAN, _MAX = 1, 2
@@ -57,6 +57,27 @@ def ctc_loss(log_probs: Tensor, targets: Tensor, input_lengths: Any, target_leng
 @stands_for("aten.mm.dtype", "aten.bmm.dtype")
 def product_into_dtype(self: Tensor, mat2: Tensor, out_dtype: torch.dtype) -> Tensor:
     return self @ mat2
+
+
+@stands_for("_grouped_mm")
+def grouped_product(self: Tensor, mat2: Tensor, offs: Tensor | None, bias: Tensor | None, **_: Any) -> Tensor:
+    """`offs` ends each group, along whichever dimension the two-dimensional operands give."""
+    if offs is None:
+        return self @ mat2
+    sizes = offs.diff(prepend=offs.new_zeros(1)).tolist()
+    if self.dim() == mat2.dim() == 2:
+        used = sum(sizes)
+        return torch.stack([a @ b for a, b in zip(self[:, :used].split(sizes, 1), mat2[:used].split(sizes))])
+    if sum(sizes) != (len(self) if self.dim() == 2 else mat2.shape[1]):
+        raise NoReferenceError("it leaves the part beyond its last group unwritten")
+    if self.dim() == 2:
+        return torch.cat([rows @ matrix for rows, matrix in zip(self.split(sizes), mat2)])
+    return torch.cat([matrix @ columns for matrix, columns in zip(self, mat2.split(sizes, 1))], 1)
+
+
+@stands_for("histc")
+def histogram(self: Tensor, bins: int, min: float, max: float) -> Tensor:
+    return torch.histc(self.double(), bins, min, max)  # only a GPU takes integers
 
 
 @stands_for("_int_mm")

@@ -1,0 +1,74 @@
+"""The audit, on whole scripts."""
+
+TRAINING = """
+    import torch
+    from torch import nn
+    torch.manual_seed(0)
+    net = nn.Sequential(nn.Conv2d(3, 4, 3), nn.BatchNorm2d(4), nn.GELU(), nn.MaxPool2d(2), nn.Flatten(2), nn.Dropout(0.1))
+    lstm, bag = nn.LSTM(9, 5, batch_first=True), nn.EmbeddingBag(7, 5)
+    optimizer = torch.optim.AdamW([*net.parameters(), *lstm.parameters(), *bag.parameters()], foreach=True)
+    for _ in range(2):
+        features = lstm(net(torch.randn(2, 3, 8, 8)))[0][:, -1] + bag(torch.tensor([[1, 2], [2, 6]]))
+        loss = nn.functional.cross_entropy(features, torch.tensor([0, 4]))
+        loss.backward()
+        optimizer.step()
+        loss.item()
+    with torch.inference_mode():
+        wave = torch.randn(3, 3, dtype=torch.complex64)
+        (torch.linalg.pinv(wave) @ wave.conj()).tolist()
+        net.eval()(torch.randn(2, 3, 8, 8)).reshape(-1).to(torch.float64).tolist()
+"""
+
+
+def test_a_healthy_script_is_wholly_audited_and_keeps_its_results(probe):
+    audited = probe(TRAINING, instrument="audit")
+    assert audited.status == 0, audited.stderr
+    assert audited.events("observed", kind="wrong") == audited.events("observed", kind="unaudited") == []
+    (tally,) = audited.events("tally")
+    assert tally["audited"] == tally["calls"] > 100
+    assert audited.results == probe(TRAINING).results
+
+
+def test_a_wrong_kernel_is_reported_with_its_place_and_its_hit_rate(probe):
+    run = probe(
+        """
+        import torch
+        def tanh(x):
+            return torch.tanh(x, out=torch.empty_like(x)) * (1 if x[0] or x.dtype == torch.float64 else 0.5)
+        planted = torch.library.Library("aten", "IMPL")
+        planted.impl("tanh", tanh, "CPU")
+        net = torch.nn.Sequential(torch.nn.Identity(), torch.nn.Tanh())
+        for start in range(4):
+            net(torch.arange(start, start + 3.0))
+        """,
+        instrument="audit",
+    )
+    (wrong,) = run.events("observed", kind="wrong")
+    assert (wrong["operator"], wrong["place"]["line"], wrong["module"]) == (
+        "aten.tanh.default",
+        8,
+        "Sequential.1 (Tanh)",
+    )
+    assert wrong["inputs"] == [{"name": "self", "dtype": "float32", "shape": [3], "strides": [1]}]
+    assert run.events("tally")[0]["counts"] == [[1, 4]]
+
+
+def test_a_custom_operator_is_counted_as_unaudited(probe):
+    run = probe(
+        """
+        import torch
+        library = torch.library.Library("mine", "DEF")
+        library.define("twice(Tensor x) -> Tensor")
+        library.impl("twice", lambda x: x * 2, "CPU")
+        torch.ops.mine.twice(torch.ones(2))
+        """,
+        instrument="audit",
+    )
+    assert [event["operator"] for event in run.events("observed", kind="unaudited")] == ["mine.twice.default"]
+
+
+def test_the_birth_of_the_first_nan_is_noted(probe):
+    run = probe("import torch\nx = torch.tensor([-1.0])\ny = x.log()\n(y * 2).sqrt()\n", instrument="audit")
+    assert [(event["operator"], event["place"]["line"]) for event in run.events("observed", kind="nan")] == [
+        ("aten.log.default", 3)
+    ]

@@ -1,0 +1,57 @@
+import pytest
+
+
+def test_float32_stands_in_for_every_way_to_ask_for_16_bits(probe):
+    run = probe(
+        """
+        import torch
+        layer = torch.nn.Linear(2, 2).half()
+        made = [torch.ones(2, dtype=torch.bfloat16), torch.ones(2).half(), torch.ones(2).to(torch.float16), layer.weight]
+        made.append(torch.tensor([0x3C00], dtype=torch.int16).view(torch.float16) * 2)
+        with torch.autocast("cpu"):
+            made.append(layer(made[0]))
+        print({tensor.dtype for tensor in made}, made[4].item())
+        """,
+        changes=[["float32", ""]],
+    )
+    assert run.stdout == "{torch.float32} 2.0\n", run.stderr
+
+
+def test_the_script_cannot_turn_tf32_back_on(probe):
+    source = """
+        import torch
+        torch.backends.cuda.matmul.allow_tf32 = torch.backends.cudnn.allow_tf32 = True
+        torch.set_float32_matmul_precision("high")
+        print(torch.backends.cuda.matmul.allow_tf32, torch.backends.cudnn.allow_tf32)
+    """
+    assert probe(source, changes=[["no_tf32", ""]]).stdout == "False False\n"
+
+
+@pytest.mark.parametrize("change", [["exact_rounding", ""], ["replace", "aten.dot.default"]])
+def test_a_replaced_operator_gives_the_correctly_rounded_result(probe, change):
+    source = "import torch\nprint(torch.tensor([1e8, 1.0, -1e8]).dot(torch.ones(3)).item())\n"
+    assert probe(source, changes=[change]).stdout == "1.0\n"
+
+
+def test_empty_tensors_can_be_zeroed_and_reading_one_is_noticed(probe):
+    run = probe(
+        """
+        import torch
+        torch.full((4096,), 7.0)
+        written = torch.empty(4096).fill_(1)
+        print((torch.empty(4096) + written).sum().item())
+        """,
+        instrument="trace",
+        changes=[["zero_empty", ""]],
+    )
+    assert run.stdout == "4096.0\n"
+    assert [event["place"]["line"] for event in run.events("observed", kind="uninitialised")] == [4]
+
+
+def test_jitter_moves_floats_by_their_last_bits_and_leaves_integers(probe):
+    run = probe(
+        "import torch\n(torch.ones(1000) * 3).tolist()\n(torch.arange(3) * 3).tolist()\n", changes=[["jitter", "1"]]
+    )
+    (_, _, floats), (_, _, integers) = run.results
+    assert 0 < max(abs(value - 3) for value in floats) < 3e-6
+    assert integers == [0, 3, 6]

@@ -1,0 +1,49 @@
+import os
+from pathlib import Path
+
+
+def kept(run):
+    return {
+        os.path.basename(event["path"]): Path(event["copy"]).read_bytes()
+        for event in run.events("read")
+        if event["copy"]
+    }
+
+
+def test_inputs_are_kept_as_the_script_found_them(probe):
+    (probe.folder / "helper.py").write_text("STEP = 1\n")
+    (probe.folder / "count.txt").write_text("41")
+    (probe.folder / "unread.txt").write_text("private")
+    source = """
+        import helper, tempfile
+        count = int(open("count.txt").read())
+        open("count.txt", "w").write(str(count + helper.STEP))
+        open("log.txt", "w").close(), open("log.txt").read()
+        with tempfile.NamedTemporaryFile() as scratch:
+            open(scratch.name).read()
+    """
+    first = probe(source, keep_inputs=True)
+    assert {name: data for name, data in kept(first).items() if name != "script.py"} == {
+        "helper.py": b"STEP = 1\n",
+        "count.txt": b"41",
+    }
+    assert {os.path.basename(event["path"]) for event in first.events("wrote")} == {"count.txt", "log.txt"}
+    # Now the module loads from its cached bytecode, and its source is never opened.
+    assert kept(probe(source, keep_inputs=True))["helper.py"] == b"STEP = 1\n"
+
+
+def test_a_large_input_is_copied_only_when_it_is_about_to_change(probe):
+    for name in ("steady.bin", "rewritten.bin"):
+        with open(probe.folder / name, "wb") as file:
+            file.truncate(70_000_000)
+    source = "import torch\nopen('steady.bin').close(), open('rewritten.bin').close()\ntorch.save(1, 'rewritten.bin')\n"
+    copies = kept(probe(source, keep_inputs=True))
+    assert len(copies["rewritten.bin"]) == 70_000_000 and "steady.bin" not in copies
+
+
+def test_a_later_run_cannot_write_into_the_reporters_folder(probe):
+    target = probe.folder / "checkpoint.pt"
+    target.write_text("precious")
+    run = probe(f"import torch\ntorch.save(1, {str(target)!r})\n", read_only=[str(probe.folder)])
+    assert run.events("raised")[0]["error"] == "PermissionError"
+    assert target.read_text() == "precious"
