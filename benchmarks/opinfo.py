@@ -16,6 +16,7 @@ import random
 import sys
 import warnings
 from collections import Counter
+from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
 import torch
@@ -32,6 +33,7 @@ from reprobundle.probe.intercept import restore_view_bits
 from reprobundle.probe.operators import Kind, describe
 from reprobundle.probe.tensors import is_plain, tensors_in
 
+MOST_ELEMENTS = 100_000  # a few samples are huge, and each planted fault takes the bound through all its stages
 FAULTS = ("halved", "largest halved", "rounded")
 DTYPES = ("float32", "bfloat16", "float16")
 
@@ -61,6 +63,7 @@ class Collect(TorchDispatchMode):
 def calls_of(info, dtype: torch.dtype, device: str, most: int) -> list[Call | str]:
     differentiable = info.supports_autograd and dtype in info.supported_backward_dtypes(device)
     samples = list(itertools.islice(info.sample_inputs(device, dtype, requires_grad=differentiable), 200))
+    samples = [each for each in samples if all(t.numel() <= MOST_ELEMENTS for t in tensors_in([each.input, each.args]))]
     collect = Collect(device)
     for sample in random.Random(0).sample(samples, min(most, len(samples))):
         try:
@@ -154,8 +157,8 @@ def main() -> None:
         if (not options.only or info.name in options.only) and "jiterator" not in info.name
     ]
     counts, accused = Counter(), []
-    with multiprocessing.get_context("spawn").Pool(options.jobs) as pool:
-        for more_counts, more_accused in pool.imap_unordered(score, jobs):
+    with ProcessPoolExecutor(options.jobs, multiprocessing.get_context("spawn")) as pool:
+        for more_counts, more_accused in pool.map(score, jobs):
             counts += more_counts
             accused += more_accused
             for line in more_accused:

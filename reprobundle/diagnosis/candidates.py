@@ -128,6 +128,6 @@ def _sixteen_bit(seen: Observation) -> Candidate:
         Change("float32"),
         BOTH,
         seen,
-        f"The script computes in {seen.detail}, which keeps only 2 or 3 decimal digits.",
+        f"The script computes in a 16-bit type, which keeps only 2 or 3 decimal digits: {seen.detail}.",
         "Not a bug. Use float32 on both devices, or compare at the 16-bit type's tolerance.",
     )

@@ -1,5 +1,6 @@
 """Make every change until the difference is gone, then leave each out in turn to see which ones matter."""
 
+import math
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 
@@ -56,7 +57,9 @@ def explain(lab: Lab, candidates: list[Candidate], try_rounding: bool) -> Explan
     for candidate in made:
         rest = [each for each in made if each is not candidate]
         left = trial(lab, rest)
-        if left.gap > _CLEAR_FACTOR * remainder.gap:
+        if left.agree:  # float32 holds results to a tighter tolerance than the script's own dtype does
+            return _minimal(lab, rest, left)
+        if _clearly_matters(candidate, left, remainder):
             without[candidate] = left
         elif rounding and candidate.cause not in _REMOVED_WITH_ROUNDING:
             # The remainder may hide its share, so look again with that out of the way.
@@ -64,6 +67,15 @@ def explain(lab: Lab, candidates: list[Candidate], try_rounding: bool) -> Explan
             if not left.agree:
                 without[candidate] = left
     return Explanation(made, without, remainder, rounding)
+
+
+def _clearly_matters(candidate: Candidate, left: Comparison, remainder: Comparison) -> bool:
+    if candidate.cause != "precision":
+        return left.gap > _CLEAR_FACTOR * remainder.gap
+    # Training soon magnifies any rounding to the same size, so a precision's share shows in the early results.
+    return any(
+        each.gap > _CLEAR_FACTOR * remainder.gaps.get(each.key, math.inf) for each in left.differences if each.key
+    )
 
 
 def _workable(lab: Lab, candidate: Candidate) -> Candidate:

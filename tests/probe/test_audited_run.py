@@ -4,7 +4,7 @@ TRAINING = """
     import torch
     from torch import nn
     torch.manual_seed(0)
-    net = nn.Sequential(nn.Conv2d(3, 4, 3), nn.BatchNorm2d(4), nn.GELU(), nn.MaxPool2d(2), nn.Flatten(2), nn.Dropout(0.1))
+    net = nn.Sequential(nn.Conv2d(3, 4, 3), nn.BatchNorm2d(4), nn.GELU(), nn.MaxPool2d(2), nn.Flatten(2), nn.Dropout())
     lstm, bag = nn.LSTM(9, 5, batch_first=True), nn.EmbeddingBag(7, 5)
     optimizer = torch.optim.AdamW([*net.parameters(), *lstm.parameters(), *bag.parameters()], foreach=True)
     for _ in range(2):

@@ -6,7 +6,7 @@ def test_float32_stands_in_for_every_way_to_ask_for_16_bits(probe):
         """
         import torch
         layer = torch.nn.Linear(2, 2).half()
-        made = [torch.ones(2, dtype=torch.bfloat16), torch.ones(2).half(), torch.ones(2).to(torch.float16), layer.weight]
+        made = [torch.ones(2, dtype=torch.bfloat16), torch.ones(2).half(), torch.ones(2).to(torch.half), layer.weight]
         made.append(torch.tensor([0x3C00], dtype=torch.int16).view(torch.float16) * 2)
         with torch.autocast("cpu"):
             made.append(layer(made[0]))

@@ -148,7 +148,7 @@ class Bounds:
             asked = self._call.relaxed and label == "float16"
             if self._operator.name in ACCUMULATORS or self._call.architecture == "cpu" or asked:
                 allowed = allowed + eps * terms / 2 * magnitude
-                yield allowed, f"{label}, accumulated in {label}"
+                yield allowed, f"{label}, also for running totals"
         if self._on_mi200_matrix_unit:
             tiny = torch.finfo(self._call.narrowest).tiny
             normal = self._on_inputs(lambda values: values.abs() * (values.abs() >= tiny))[name]
@@ -225,7 +225,7 @@ class Bounds:
                 yield wider + 2 * eps * floor + NARROW_SPREADS * spread, label
             if label != "TF32" and self._gathers_gradient_in_place:
                 terms = self._inputs_per_output(name)
-                yield wider + 2 * eps * floor + (NARROW_SPREADS + terms) * spread, f"{label}, accumulated in {label}"
+                yield wider + 2 * eps * floor + (NARROW_SPREADS + terms) * spread, f"{label}, also for running totals"
 
     @property
     def _gathers_gradient_in_place(self) -> bool:

@@ -1,0 +1,75 @@
+"""Bundles captured on an NVIDIA H200, judged again with no GPU."""
+
+import json
+
+import numpy as np
+import pytest
+import safetensors.numpy
+import torch
+from bundles import RECORDED, accusations, rewrite
+from conftest import REPOSITORY
+
+EXPECTED = {
+    name: case
+    for folder in ("cases", "rules")
+    for name, case in json.loads((REPOSITORY / "benchmarks" / folder / "expected.json").read_text()).items()
+}
+POOLING = RECORDED / "avg_pool_channels_last_grad.zip"
+
+
+def judged(workspace, bundle):
+    done = workspace.run("replay", "--no-exec", "--json", bundle)
+    assert done.status == done.json["exit_code"], done.stderr
+    return done.json
+
+
+@pytest.mark.parametrize("bundle", sorted(RECORDED.glob("*.zip")), ids=lambda path: path.stem)
+def test_the_expected_cause_is_reached_again(workspace, tmp_path, bundle):
+    unclaimed = rewrite(bundle, tmp_path / "bundle.zip", lambda manifest, members: manifest.update(verdict=None))
+    verdict, expected = judged(workspace, unclaimed), EXPECTED[bundle.stem]
+    assert verdict["cause"] in expected["causes"]
+    assert (expected["operator"] or "") in (verdict["operator"] or "")
+    assert expected["sides"] is None or verdict["side"] in expected["sides"]
+    assert (verdict["basis"], verdict["reproduced"]) == ("recorded", None)
+
+
+def test_with_the_right_output_in_its_evidence_the_kernel_is_cleared(workspace, tmp_path):
+    def correct(manifest, members):
+        (evidence,) = (seen["evidence"] for seen in accusations(manifest))
+        image = torch.zeros(2, 4, 5, 5, requires_grad=True)
+        torch.nn.functional.avg_pool2d(image, 3, stride=1, padding=1).sum().backward()
+        storages, view = safetensors.numpy.load(members[evidence["member"]]), evidence["outputs"]["0"]["tensor"]
+        right = torch.empty_strided(view["shape"], view["strides"]).copy_(image.grad)
+        storages[view["storage"]] = np.frombuffer(bytes(right.untyped_storage()), np.uint8)
+        members[evidence["member"]] = safetensors.numpy.save(storages)
+
+    verdict = judged(workspace, rewrite(POOLING, tmp_path / "bundle.zip", correct))
+    assert (verdict["cause"], verdict["recorded_cause"]) == ("inconclusive", "kernel")
+    assert "kernel" not in {finding["cause"] for finding in verdict["findings"]}
+    assert any("does not bear that out" in limit for limit in verdict["limits"])
+
+
+@pytest.mark.parametrize(
+    "change", [{"evidence": None}, {"operator": "aten.from_file.default"}], ids=["none kept", "file operator"]
+)
+def test_an_accusation_that_cannot_be_checked_is_only_the_reporters_claim(workspace, tmp_path, change):
+    bundle = rewrite(
+        POOLING, tmp_path / "bundle.zip", lambda manifest, members: accusations(manifest)[0].update(change)
+    )
+    verdict = judged(workspace, bundle)
+    (claim,) = (finding for finding in verdict["findings"] if finding["cause"] == "kernel")
+    assert (verdict["cause"], claim["confirmed"]) == ("inconclusive", False)
+    assert "reporter's claim" in claim["proof"]
+
+
+def test_the_terminal_verdict_gives_cause_line_proof_and_advice_as_plain_text(workspace, tmp_path):
+    def shout(manifest, members):
+        manifest["runs"][0]["stdout"] = "\x1b[2Jcleared\n"
+
+    done = workspace.run("replay", "--no-exec", rewrite(POOLING, tmp_path / "bundle.zip", shout))
+    assert done.stdout.startswith(
+        "Verdict: kernel (a defect)\n  Cause      aten.avg_pool2d_backward.default is wrong on the GPU"
+    )
+    assert "Where      avg_pool_channels_last_grad.py:8\n" in done.stdout
+    assert "Proof" in done.stdout and "What to do" in done.stdout
+    assert "\\x1b[2Jcleared" in done.stdout and "\x1b" not in done.stdout

@@ -1,0 +1,135 @@
+"""Whole captures on the simulated GPU. Real ones are in test_recorded.py and benchmarks/."""
+
+import textwrap
+
+import pytest
+from conftest import REPOSITORY
+
+START = 'import torch\ndev = "cuda" if torch.cuda.is_available() else "cpu"\ntorch.manual_seed(0)\n'
+TANH = "print(torch.ones(3, device=dev).tanh().tolist())"
+
+
+@pytest.fixture
+def verdict_of(workspace):
+    """The body's first line is line 4."""
+
+    def capture(body, *options, faults="", gpu=True):
+        workspace.write("s.py", START + textwrap.dedent(body).lstrip("\n"))
+        return workspace.capture("--yes", *options, "s.py", gpu=gpu, faults=faults)["verdict"]
+
+    return capture
+
+
+def outline(verdict):
+    return verdict["cause"], verdict["operator"], verdict["side"], verdict["exit_code"]
+
+
+def test_several_causes_are_all_listed_and_the_kernel_leads(verdict_of):
+    verdict = verdict_of(
+        """
+        from torch import nn
+        net = nn.Sequential(nn.Conv2d(4, 4, 3), nn.AvgPool2d(3, 1, 1), nn.Dropout()).to(dev)
+        net[0].to(memory_format=torch.channels_last)
+        net(torch.randn(2, 4, 8, 8).to(dev, memory_format=torch.channels_last)).square().sum().backward()
+        print(net[0].weight.grad.flatten().tolist())
+        """,
+        faults="pooling",
+    )
+    assert outline(verdict) == ("kernel", "aten.avg_pool2d_backward.default", "gpu", 1)
+    assert [finding["cause"] for finding in verdict["findings"] if finding["confirmed"]][:3] == [
+        "kernel",
+        "rng",
+        "precision",
+    ]
+    lead = verdict["findings"][0]
+    assert (lead["line"], lead["module"]) == (7, "Sequential.1 (AvgPool2d)")
+    assert "right on contiguous inputs" in lead["advice"]
+
+
+def test_a_fault_only_in_bfloat16_is_no_matter_of_precision(verdict_of):
+    verdict = verdict_of("a = torch.randn(8, 8).to(dev, torch.bfloat16)\nprint((a @ a).tolist())", faults="bfloat16")
+    assert outline(verdict) == ("kernel", "aten.mm.default", "gpu", 1)
+
+
+def test_a_fault_that_comes_and_goes_is_a_kernel_with_a_hit_rate(verdict_of):
+    body = "x = torch.randn(2, 8).to(dev)\nprint(sum(x.softmax(-1) for _ in range(200)).tolist())"
+    verdict = verdict_of(body, faults="occasional")
+    assert outline(verdict) == ("kernel", "aten._softmax.default", "gpu", 1)
+    assert 0.01 < verdict["findings"][0]["figures"]["hit_rate"] < 0.3
+
+
+def test_a_wrong_kernel_leads_even_if_no_result_shows_it(verdict_of):
+    verdict = verdict_of("torch.ones(3, device=dev).tanh()\nprint(torch.ones(1, device=dev).item())", faults="nan")
+    assert outline(verdict) == ("kernel", "aten.tanh.default", "gpu", 1)
+    assert "agree all the same" in verdict["findings"][0]["proof"]
+
+
+@pytest.mark.parametrize("fault", ["raise", "abort"])
+def test_an_operator_that_fails_on_the_gpu_alone_is_a_crash(verdict_of, fault):
+    verdict = verdict_of(TANH, faults=fault)
+    assert outline(verdict) == ("crash", "aten.tanh.default", "gpu", 1)
+    assert verdict["findings"][0]["line"] == 4
+
+
+@pytest.mark.parametrize(
+    ("body", "faults", "reason"),
+    [
+        (TANH, "memory", "runs out of memory"),
+        ("print(torch.nn.Linear(2, 2).to(dev)(torch.ones(1, 2)))", "", "on the wrong device"),
+        ("print(torch.ones(2, device=dev)[0].item())\ntorch.ones(2, device=dev).view(3)", "", "on both devices"),
+        ("print(torch.ones(1).item())", "", "does not use the GPU"),
+        ("print((torch.ones(1, device=dev) + (dev == 'cpu')).item())", "", "another path on each device"),
+    ],
+    ids=["memory", "device", "everywhere", "no GPU work", "other work"],
+)
+def test_what_no_experiment_explains_is_inconclusive_with_its_reason(verdict_of, body, faults, reason):
+    verdict = verdict_of(body, faults=faults)
+    assert (verdict["cause"], verdict["exit_code"]) == ("inconclusive", 125)
+    assert reason in verdict["findings"][0]["summary"]
+
+
+def test_results_fed_by_the_clock_are_not_blamed_on_the_gpu(verdict_of):
+    verdict = verdict_of("import time\nprint(torch.tensor(time.time_ns(), device=dev).item())")
+    assert verdict["cause"] == "inconclusive" and "clock" in verdict["findings"][0]["summary"]
+
+
+def test_truncation_is_named_as_the_place_where_rounding_grows(verdict_of):
+    verdict = verdict_of("x = torch.tensor([2.0], device=dev).exp().log()\nprint(x.long().tolist())")
+    assert outline(verdict) == ("rounding", "aten._to_copy.default", None, 0)
+    assert verdict["findings"][0]["figures"]["margin"] < 1e-6
+
+
+def test_an_unaudited_kernel_keeps_float32_from_proving_precision(verdict_of):
+    verdict = verdict_of("""
+        library = torch.library.Library("mine", "DEF")
+        library.define("twice(Tensor x) -> Tensor")
+        library.impl("twice", lambda x: x * 2, "CPU")
+        print(torch.ops.mine.twice(torch.rand(4).to(dev, torch.bfloat16 if dev == "cuda" else None)))
+    """)
+    assert outline(verdict) == ("inconclusive", "mine.twice.default", None, 125)
+    assert verdict["coverage"]["unaudited"] == {"mine.twice.default": 2}
+
+
+def test_with_no_gpu_a_wrong_compiled_function_is_still_found(verdict_of):
+    verdict = verdict_of(
+        """
+        backend = lambda graph, inputs: lambda *args: [each * 1.01 for each in graph(*args)]
+        print(torch.compile(lambda x: x.sin(), backend=backend)(torch.rand(3)).tolist())
+        """,
+        gpu=False,
+    )
+    assert (*outline(verdict), verdict["basis"]) == ("compiler", None, "cpu", 1, "cpu-only")
+
+
+def test_with_no_gpu_an_unseeded_script_is_rng_but_not_cleared(workspace):
+    workspace.write("s.py", "import torch\nprint(torch.rand(3, device='cuda').tolist())\n")
+    verdict = workspace.capture("s.py")["verdict"]
+    assert (*outline(verdict), verdict["basis"]) == ("rng", "aten.rand.default", None, 125, "cpu-only")
+    assert any("No GPU was checked" in limit for limit in verdict["limits"])
+
+
+def test_with_no_gpu_a_real_cpu_kernel_bug_is_named(workspace):
+    manifest = workspace.capture(REPOSITORY / "benchmarks/cases/fmod_large_dividend.py")
+    if "nan" not in manifest["runs"][0]["stdout"]:
+        pytest.skip("this torch's fmod does not have the bug on this processor")
+    assert outline(manifest["verdict"]) == ("kernel", "aten.fmod.Tensor", "cpu", 1)
