@@ -34,7 +34,7 @@ from reprobundle.probe.operators import Kind, describe
 from reprobundle.probe.tensors import is_plain, tensors_in
 
 MOST_ELEMENTS = 100_000  # a few samples are huge, and each planted fault takes the bound through all its stages
-FAULTS = ("halved", "largest halved", "rounded")
+FAULTS = ("halved", "largest halved", "rounded", "rounded under TF32")
 DTYPES = ("float32", "bfloat16", "float16")
 
 
@@ -92,7 +92,8 @@ def planted(call: Call, name: str, chooser: random.Random) -> dict[str, Call]:
         faults[kind].view(-1)[position] /= 2
     rounded = output.half().to(output.dtype)
     if output.dtype == torch.float32 and bool(((rounded != output) & ~output.isnan()).any()):
-        faults["rounded"] = rounded
+        # TF32 has as few mantissa bits as float16, so where it is allowed this is no fault that a bound can see.
+        faults["rounded under TF32" if call.relaxed else "rounded"] = rounded
     return {kind: dataclasses.replace(call, outputs={**call.outputs, name: wrong}) for kind, wrong in faults.items()}
 
 
@@ -108,7 +109,6 @@ def score(job: tuple[int, argparse.Namespace]) -> tuple[Counter, list[str]]:
     info, options = op_db[job[0]], job[1]
     warnings.simplefilter("ignore")
     torch.set_num_threads(1)
-    torch._C._set_cudnn_allow_tf32(not options.no_tf32)  # importing the samples freezes the public switch
     counts, accused, chooser = Counter(), [], random.Random(0)
     for dtype_name in options.dtypes:
         dtype = getattr(torch, dtype_name)
@@ -147,7 +147,6 @@ def main() -> None:
     parser.add_argument("--dtypes", nargs="+", default=DTYPES)
     parser.add_argument("--jobs", type=int, default=1)
     parser.add_argument("--samples", type=int, default=4, help="for each operator and dtype")
-    parser.add_argument("--no-tf32", action="store_true", help="TF32 has as few mantissa bits as float16")
     parser.add_argument("--only", nargs="+", metavar="NAME")
     options = parser.parse_args()
     # The jiterator entries are not ATen operators.

@@ -72,6 +72,10 @@ def capture(request: Request, may_repeat: Callable[[list[str]], bool]) -> Manife
             manifest = replace(manifest, verdict=with_warnings(verdict, checked, first.run))
         except KeyboardInterrupt:
             progress.say("diagnosis stopped. The bundle holds the runs so far.")
+        except Exception as error:  # the bundle is worth attaching without a verdict
+            if os.environ.get("REPROBUNDLE_DEBUG"):
+                raise
+            progress.say(f"the diagnosis failed ({error!r}). The bundle holds the runs so far; please report this.")
         return write_bundle(Bundle(manifest, lab.recordings, bundle.files), request.output)
 
 

@@ -139,6 +139,10 @@ class Bounds:
         allowed = allowed + self._eps * growth * size
         yield allowed, ""
 
+        # A GPU's plain sums keep their totals in float32, so narrow inputs lose nothing before the output rounds.
+        reads_narrow = all(tensor.dtype in HALF_TYPES for tensor in self._call.float_inputs)
+        if self._operator.name in TREE_SUMS and self._call.architecture != "cpu" and reads_narrow:
+            return
         for label, eps in self._narrow_types():
             length = _finite(self._squares[name].abs()).sqrt()
             length = length + _typical(length) if convolution else length
