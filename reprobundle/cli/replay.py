@@ -1,21 +1,40 @@
-import tempfile
 from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
 import click
+from click.core import ParameterSource
 
-from reprobundle.cli.options import SECONDS, bundle_argument
+from reprobundle import progress
+from reprobundle.cli.options import SECONDS, bundle_argument, memory_size, recipe_options, setting
+from reprobundle.errors import NoEngineError
+
+if TYPE_CHECKING:
+    from reprobundle.bundle.contents import Bundle
+    from reprobundle.bundle.model.verdict import Verdict
+
+_RUNTIMES_OF = {
+    **dict.fromkeys(("base_image", "build_network", "memory", "processes"), ("docker",)),
+    **dict.fromkeys(("torch", "python_version", "gpu", "index_url", "wheels", "ca_bundle"), ("docker", "venv")),
+}
 
 
 @click.command()
 @bundle_argument
-@click.option("--runtime", type=click.Choice(["host"]), help="Where the bundle's code runs.")
+@click.option(
+    "--runtime",
+    type=click.Choice(["docker", "venv", "host"]),
+    help="Where the bundle's code runs. Only docker isolates it. [default: docker, or --no-exec with no engine]",
+)
 @click.option("--no-exec", is_flag=True, help="Run none of the bundle's code: judge its recorded results and evidence.")
-@click.option("--python", metavar="EXE", help="The interpreter to use.")
+@click.option("--python", metavar="EXE", help="The interpreter for host and --no-exec, or to make the venv from.")
 @click.option("--require-gpu", is_flag=True, help="Judge only what runs on this machine's GPU. Suits git bisect run.")
 @click.option(
     "--timeout", type=SECONDS, metavar="S", help="Stop a run after this many seconds. An audit gets ten times as long."
 )
 @click.option("--json", "as_json", is_flag=True, help="Print the verdict as JSON.")
+@recipe_options
+@setting("memory", "SIZE", memory_size, "The container's memory, such as 16g. By default 80% of the engine's.")
+@setting("processes", "N", click.IntRange(min=8), "The container's processes and threads. By default 4096.")
 def replay(
     path: Path,
     runtime: str | None,
@@ -24,6 +43,9 @@ def replay(
     require_gpu: bool,
     timeout: float | None,
     as_json: bool,
+    memory: int | None,
+    processes: int | None,
+    **chosen: Any,
 ) -> int:
     """Rebuild a bundle's environment, run it on the CPU and the GPU, and name the cause.
 
@@ -33,16 +55,49 @@ def replay(
     from reprobundle.bundle.read import open_bundle
     from reprobundle.replay import session
     from reprobundle.reports.terminal import render_verdict
-    from reprobundle.runtimes import hub
-    from reprobundle.runtimes.host import HostRuntime, find_python
+    from reprobundle.runtimes.choose import open_runtime
+    from reprobundle.runtimes.containers.runtime import Limits
+    from reprobundle.runtimes.recipes.recipe import Choices
 
     if no_exec and (runtime or require_gpu):
         raise click.UsageError("--no-exec runs nothing, so it cannot go with --runtime or --require-gpu.")
-    with open_bundle(path) as bundle, tempfile.TemporaryDirectory(prefix="reprobundle-") as hub_cache:
-        if no_exec or runtime is None:
-            verdict = session.judge_recorded(bundle, HostRuntime(find_python(python)))
+    if python and runtime == "docker":
+        raise click.UsageError("A container cannot use --python EXE. Give --python-version, or another --runtime.")
+    _refuse_idle_options(None if no_exec else runtime or "docker")
+    with open_bundle(path) as bundle:
+        if no_exec:
+            verdict = _judged(bundle, python, [])
         else:
-            hub.fetch(bundle.manifest.models, Path(hub_cache))
-            verdict = session.replay(bundle, HostRuntime(find_python(python), Path(hub_cache)), timeout, require_gpu)
+            ready = open_runtime(
+                runtime or "docker", bundle.manifest, Choices(**chosen), python, Limits(memory, processes)
+            )
+            try:
+                with ready as opened:
+                    verdict = session.replay(bundle, opened, timeout, require_gpu)
+            except NoEngineError as error:
+                advice = "Start one or set DOCKER_HOST. If you trust the bundle, --runtime venv or host runs it here."
+                if runtime or require_gpu:
+                    raise NoEngineError(f"{error}. {advice}") from error
+                note = f"This is the verdict of --no-exec, since {error}. {advice}"
+                progress.say(note)
+                verdict = _judged(bundle, python, [note])
     click.echo(schema.encode(verdict) if as_json else render_verdict(verdict))
     return verdict.exit_code
+
+
+def _refuse_idle_options(runtime: str | None) -> None:
+    """Ignoring --torch or --memory would give a verdict on something other than what was asked for."""
+    source = click.get_current_context().get_parameter_source
+    for name, runtimes in _RUNTIMES_OF.items():
+        if runtime not in runtimes and source(name) is ParameterSource.COMMANDLINE:
+            raise click.UsageError(f"--{name.replace('_', '-')} needs --runtime {' or '.join(runtimes)}.")
+
+
+def _judged(bundle: "Bundle", python: str | None, notes: list[str]) -> "Verdict":
+    from msgspec.structs import replace
+
+    from reprobundle.replay.session import judge_recorded
+    from reprobundle.runtimes.host import HostRuntime, find_python
+
+    verdict = judge_recorded(bundle, HostRuntime(find_python(python)))
+    return replace(verdict, limits=[*notes, *verdict.limits])

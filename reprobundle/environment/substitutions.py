@@ -1,31 +1,46 @@
 """What differs between the reporter's environment and the one that a replay ran in."""
 
+import re
+
 from packaging.utils import canonicalize_name
 
 from reprobundle.bundle.model.environment import Environment
 from reprobundle.bundle.model.verdict import Substitution
 from reprobundle.environment.variables import replayed
-
-# torch brings these, so another torch's line already accounts for them.
-_COMES_WITH_TORCH = ("nvidia-", "cuda-", "triton", "pytorch-triton", "rocm", "amd-torch-")
+from reprobundle.runtimes.recipes.catalog import COMES_WITH_TORCH
 
 
 def substitutions(recorded: Environment, here: Environment) -> list[Substitution]:
+    hardware = {"gpu": (describe_gpu(recorded), describe_gpu(here))}
+    held_back = sorted(recorded.variables.keys() - replayed(recorded.variables).keys())
+    variables = {name: (recorded.variables[name], here.variables.get(name, "unset")) for name in held_back}
+    return [*_differing(hardware), *software_substitutions(recorded, here), *_differing(variables)]
+
+
+def software_substitutions(recorded: Environment, here: Environment) -> list[Substitution]:
+    """The part that an image decides."""
     pairs = {
         "torch": (recorded.torch.version, here.torch.version),
         "python": (recorded.python, here.python),
-        "gpu": (describe_gpu(recorded), describe_gpu(here)),
         "rocm": (recorded.rocm_version or "none", here.rocm_version or "none"),
         "os": (recorded.system.distribution or recorded.system.name, here.system.distribution or here.system.name),
     }
-    installed = {canonicalize_name(package.name): package.version for package in here.packages}
+    installed = {canonicalize_name(package.name): package for package in here.packages}
     for package in recorded.packages:
         name = canonicalize_name(package.name)
-        with_torch = recorded.torch.version != here.torch.version and name.startswith(_COMES_WITH_TORCH)
-        if package.needed and name != "torch" and not with_torch:
-            pairs[package.name] = (package.version, installed.get(name, "not installed"))
-    for variable in sorted(recorded.variables.keys() - replayed(recorded.variables).keys()):
-        pairs[variable] = (recorded.variables[variable], here.variables.get(variable, "unset"))
+        # Another torch's line already accounts for what it brings.
+        with_torch = recorded.torch.version != here.torch.version and re.fullmatch(COMES_WITH_TORCH, name)
+        if name == "torch" or with_torch or not package.needed:
+            continue
+        used = installed.get(name)
+        # A working copy's version number says little about its code.
+        changed = package.origin in ("editable", "vcs") and (used is None or used.origin != package.origin)
+        version = f"{package.version} ({package.origin})" if changed else package.version
+        pairs.setdefault(package.name, (version, used.version if used else "not installed"))
+    return _differing(pairs)
+
+
+def _differing(pairs: dict[str, tuple[str, str]]) -> list[Substitution]:
     return [Substitution(what, *pair) for what, pair in pairs.items() if pair[0] != pair[1]]
 
 

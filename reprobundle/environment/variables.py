@@ -16,6 +16,7 @@ _NUMERICS = re.compile(
     re.VERBOSE,
 )
 _DEVICE_CHOICE = re.compile(r"(CUDA|HIP|ROCR)_VISIBLE_DEVICES|GPU_DEVICE_ORDINAL")
+_OVERRIDE = re.compile(r"HSA_OVERRIDE_GFX_VERSION")
 # These describe the reporter's machine, or name files on it.
 _LOCAL = re.compile(r"HSA_(OVERRIDE_GFX_VERSION\w*|CU_MASK)|\w*(PATH|DIR|FILE|FILENAME|_LIB|_LIBS)(_\w+)?")
 _PLAIN_VALUE = re.compile(r"[\w:,.=+\[\] -]*", re.ASCII)
@@ -36,3 +37,8 @@ def replayed(variables: Mapping[str, str]) -> dict[str, str]:
         for name, value in variables.items()
         if _NUMERICS.fullmatch(name) and not _LOCAL.fullmatch(name) and _PLAIN_VALUE.fullmatch(value)
     }
+
+
+def device_settings(variables: Mapping[str, str]) -> dict[str, str]:
+    """The replaying user's own choice of GPU, and the override that it needs. Nothing else of theirs is passed on."""
+    return {name: value for name, value in variables.items() if _DEVICE_CHOICE.fullmatch(name) or _OVERRIDE.match(name)}

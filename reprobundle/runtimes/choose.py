@@ -1,0 +1,45 @@
+"""Make the runtime that the user named ready for a bundle."""
+
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from reprobundle import progress
+from reprobundle.bundle.model.manifest import Manifest
+from reprobundle.runtimes import hub
+from reprobundle.runtimes.base import Runtime
+from reprobundle.runtimes.containers.engine import connect
+from reprobundle.runtimes.containers.image import ensure_image
+from reprobundle.runtimes.containers.runtime import ContainerRuntime, Limits
+from reprobundle.runtimes.devices import find_devices
+from reprobundle.runtimes.host import HostRuntime, find_python
+from reprobundle.runtimes.recipes.recipe import Choices, recipes
+from reprobundle.runtimes.venv import ensure_venv, find_base_python
+
+
+@contextmanager
+def open_runtime(
+    kind: str, manifest: Manifest, choices: Choices, python: str | None, limits: Limits
+) -> Iterator[Runtime]:
+    """Raises NoEngineError before anything is fetched or built."""
+    api = connect() if kind == "docker" else None
+    devices = find_devices(choices.gpu)
+    with tempfile.TemporaryDirectory(prefix="reprobundle-") as folder:
+        hub_cache = Path(folder)
+        hub.fetch(manifest.models, hub_cache)
+        if api:
+            if python:
+                progress.say("a container has its own Python, so --python is not used. --python-version chooses it.")
+            image = ensure_image(api, recipes(manifest, devices.target, choices), choices.build_network)
+            container = ContainerRuntime(api, image, devices, limits)
+            with container.holding(hub_cache):
+                yield container
+        elif kind == "venv":
+            found = recipes(manifest, devices.target, choices)
+            base = find_python(python) if python else find_base_python(found[0].python)
+            venv = HostRuntime(ensure_venv(found, base), hub_cache)
+            venv.name = "the venv"
+            yield venv
+        else:
+            yield HostRuntime(find_python(python), hub_cache)

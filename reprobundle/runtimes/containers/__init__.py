@@ -1,0 +1,1 @@
+"""Build images and run the probe in them, through the Docker SDK."""

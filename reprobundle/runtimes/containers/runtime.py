@@ -1,0 +1,210 @@
+"""Run the probe in a container that has no network, no privileges and nothing of this machine but its GPU."""
+
+import dataclasses
+import json
+import os
+import signal
+import tempfile
+import threading
+import time
+import uuid
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path, PurePosixPath
+from typing import Any
+
+import docker
+from docker.errors import APIError, DockerException, NotFound
+from docker.types import DeviceRequest, LogConfig, Mount, Ulimit
+
+from reprobundle import progress
+from reprobundle.environment import variables
+from reprobundle.probe import log
+from reprobundle.resources import IMAGES, PROBE
+from reprobundle.runtimes.base import Job, Outcome, Transcript, hub_variables
+from reprobundle.runtimes.containers import archive
+from reprobundle.runtimes.containers.engine import LABEL, explained
+from reprobundle.runtimes.devices import Devices
+
+_NOBODY = 65534
+_JOB, _HUB, _HOME = PurePosixPath("/job"), PurePosixPath("/hub"), "/home/nobody"
+_FILES, _OUT = _JOB / "files", _JOB / "out"
+_STATUS = "status"
+_LARGEST_RECORD = 2_000_000_000
+_LARGEST_FILE = 64_000_000_000
+_SECONDS_OF_GRACE = 60
+_SHARE_OF_MEMORY = 0.8
+_PROCESSES = 4096
+
+
+@dataclass(frozen=True)
+class Limits:
+    """None is the default: most of the engine's memory, and enough threads for a large machine."""
+
+    memory: int | None = None
+    processes: int | None = None
+
+
+class ContainerRuntime:
+    name = "the container"
+
+    def __init__(self, api: docker.APIClient, image: str, devices: Devices, limits: Limits) -> None:
+        self._api = api
+        self._image = image
+        self._devices = devices
+        self._processes = limits.processes or _PROCESSES
+        self._memory = limits.memory or int(api.info()["MemTotal"] * _SHARE_OF_MEMORY)
+        self._hub: list[Mount] = []
+
+    @contextmanager
+    def holding(self, hub_cache: Path) -> Iterator[None]:
+        """Copy hub files into a volume, once, for every job in this context to read."""
+        if not any(hub_cache.iterdir()):
+            yield
+            return
+        volume = _new_name()
+        try:
+            with progress.step("copying the hub files in"), explained("store the hub files", "Check its disk."):
+                self._api.create_volume(volume, labels={LABEL: ""})
+                with self._container(["true"], {}, [Mount(str(_HUB), volume)]) as container:
+                    self._api.put_archive(container, str(_HUB), archive.pack(archive.tree(hub_cache, ".")))
+            self._hub = [Mount(str(_HUB), volume, read_only=True)]
+            yield
+        finally:
+            self._hub = []
+            _remove(volume, lambda: self._api.remove_volume(volume))
+
+    @contextmanager
+    def execute(self, job: Job) -> Iterator[Outcome]:
+        deadline = int(job.timeout + _SECONDS_OF_GRACE) if job.timeout else 0
+        command = [
+            *("python3", "-I", "-S", str(_JOB / "supervise.py"), str(_OUT / _STATUS), str(deadline)),
+            *("python3", str(_JOB / "probe/__main__.py"), str(_JOB / "plan.json")),
+        ]
+        # An engine copies only into a volume when the root is read-only. This one goes with the container.
+        mounts = [Mount(str(_JOB), None), *self._hub]
+        advice = "--gpu none leaves the GPU out, and --runtime venv needs no engine."
+        with tempfile.TemporaryDirectory(prefix="reprobundle-") as folder:
+            with (
+                explained("run the container", advice),
+                self._container(command, _variables(job), mounts, _FILES / job.folder) as container,
+            ):
+                self._api.put_archive(container, str(_JOB), archive.pack(_entries(job), _NOBODY))
+                outcome = self._run(container, job.timeout, Path(folder))
+            yield outcome
+
+    @contextmanager
+    def _container(
+        self, command: list[str], environment: dict[str, str], mounts: list[Mount], folder: PurePosixPath = _JOB
+    ) -> Iterator[str]:
+        name = _new_name()  # known beforehand, so that an interrupted creation is cleaned up too
+        try:
+            self._api.create_container(
+                self._image,
+                name=name,
+                entrypoint=command,
+                user=f"{_NOBODY}:{_NOBODY}",
+                working_dir=str(folder),
+                environment=environment,
+                labels={LABEL: ""},
+                host_config=self._confinement(mounts),
+                use_config_proxy=False,  # proxy settings can hold a password
+            )
+            yield name
+        finally:
+            _remove(name, lambda: self._api.remove_container(name, v=True, force=True))
+
+    def _confinement(self, mounts: list[Mount]) -> Any:
+        nvidia = self._devices.target.backend == "cuda"
+        return self._api.create_host_config(
+            network_mode="none",
+            read_only=True,
+            cap_drop=["ALL"],
+            security_opt=["no-new-privileges"],
+            mem_limit=self._memory,
+            memswap_limit=self._memory,
+            shm_size=self._memory,  # DataLoader workers pass batches through it; it counts as memory
+            pids_limit=self._processes,
+            ulimits=[Ulimit(name="core", soft=0, hard=0), Ulimit(name="fsize", soft=_LARGEST_FILE, hard=_LARGEST_FILE)],
+            # MIOpen, Triton and Inductor compile kernels into these, and load them from there.
+            tmpfs=dict.fromkeys(("/tmp", _HOME), "rw,exec,nosuid,nodev,mode=1777"),
+            mounts=mounts,
+            log_config=LogConfig(type="none"),
+            devices=[f"{here}:{inside}:rw" for inside, here in self._devices.nodes.items()],
+            group_add=[str(group) for group in self._devices.groups],
+            device_requests=[DeviceRequest(count=-1, capabilities=[["gpu"]])] if nvidia else None,
+        )
+
+    def _run(self, container: str, timeout: float | None, out: Path) -> Outcome:
+        stdout, stderr = Transcript(), Transcript()
+        frames = self._api.attach(container, stream=True, demux=True)
+        pump = threading.Thread(target=_pump, args=(frames, stdout, stderr), daemon=True)
+        started = time.monotonic()
+        self._api.start(container)
+        pump.start()
+        pump.join(timeout)  # the stream ends when the container does
+        timed_out = pump.is_alive()
+        seconds, ended_at = time.monotonic() - started, time.time()
+        if timed_out:
+            with suppress(APIError):  # it may have ended just now
+                self._api.kill(container)
+        exit_code = self._api.wait(container, timeout=_SECONDS_OF_GRACE)["StatusCode"]
+        pump.join(_SECONDS_OF_GRACE)
+        with suppress(NotFound):  # the script can delete it
+            chunks, _ = self._api.get_archive(container, str(_OUT))
+            archive.unpack(chunks, (log.EVENTS, log.BYTES, log.OPEN_CALL, _STATUS), out, _LARGEST_RECORD)
+        status = _status(out / _STATUS, exit_code)
+        return Outcome(out, str(_FILES), status, stdout.text(), stderr.text(), seconds, ended_at, timed_out)
+
+
+def _entries(job: Job) -> archive.Entries:
+    folder = PurePosixPath("files", job.folder)
+    plan = dataclasses.asdict(dataclasses.replace(job.plan, out=str(_OUT)))
+    return {
+        **{str(each): None for each in (*reversed(folder.parents[:-1]), folder, "out")},
+        **(archive.tree(job.files, "files") if job.files else {}),
+        **{name: path for name, path in archive.tree(PROBE, "probe").items() if "__pycache__" not in name},
+        "supervise.py": IMAGES / "supervise.py",
+        "plan.json": json.dumps(plan).encode(),
+    }
+
+
+def _variables(job: Job) -> dict[str, str]:
+    return {
+        **variables.device_settings(os.environ),
+        **hub_variables(_HUB),
+        **job.variables,
+        "HOME": _HOME,
+        "USER": "nobody",
+        "NVIDIA_DRIVER_CAPABILITIES": "compute,utility",
+        "PYTHONPATH": ":".join(str(_FILES / entry) for entry in job.python_path),
+    }
+
+
+def _pump(frames: Iterable[tuple[bytes | None, bytes | None]], stdout: Transcript, stderr: Transcript) -> None:
+    with suppress(DockerException, OSError):  # the calls that follow report an engine that went away
+        for out, err in frames:
+            stdout.add(out or b"")
+            stderr.add(err or b"")
+
+
+def _status(path: Path, exit_code: int) -> int:
+    """The supervisor's word, unless it was killed too: for time, or for memory."""
+    if exit_code == 0:
+        with suppress(OSError, ValueError), path.open() as source:
+            return int(source.read(4))
+    return -signal.SIGKILL if exit_code == 128 + signal.SIGKILL else exit_code
+
+
+def _new_name() -> str:
+    return f"reprobundle-{uuid.uuid4().hex[:16]}"
+
+
+def _remove(name: str, remove: Callable[[], None]) -> None:
+    """A failure is only reported, so that it cannot hide the error that led here."""
+    try:
+        with suppress(NotFound):
+            remove()
+    except (DockerException, OSError) as error:
+        progress.say(f"could not remove {name} from the container engine ({error}). Remove it by hand.")

@@ -1,0 +1,54 @@
+"""Which GPUs this machine has, found without torch, and what a container needs in order to use them."""
+
+import contextlib
+import re
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from reprobundle.bundle.model.environment import Backend
+
+_WSL_LIBRARIES = "usr/lib/wsl/lib"
+
+
+@dataclass(frozen=True)
+class Target:
+    """What a torch has to be built for. `chips` are AMD architectures, where they are known."""
+
+    backend: Backend
+    chips: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class Devices:
+    """`nodes` maps each device's path in the container to its path here."""
+
+    target: Target
+    nodes: dict[str, Path] = field(default_factory=dict)
+
+    @property
+    def groups(self) -> list[int]:
+        """By number, since an image may lack the `render` group or number it differently."""
+        return sorted({node.stat().st_gid for node in self.nodes.values()})
+
+
+def find_devices(wanted: Target | None = None, root: Path = Path("/")) -> Devices:
+    """NVIDIA comes first, because an AMD GPU beside one is nearly always the processor's own."""
+    nvidia = (root / "dev/nvidiactl").exists() or (root / _WSL_LIBRARIES / "nvidia-smi").exists()
+    kfd = root / "dev/kfd"
+    target = wanted or Target("cuda" if nvidia else "rocm" if kfd.exists() else "cpu")
+    if target.backend != "rocm" or not kfd.exists():
+        return Devices(target)
+    nodes = [kfd, *sorted(node for node in root.glob("dev/dri/*") if node.is_char_device())]
+    return Devices(Target("rocm", target.chips or amd_chips(root)), {f"/{n.relative_to(root)}": n for n in nodes})
+
+
+def amd_chips(root: Path = Path("/")) -> tuple[str, ...]:
+    """The real chips, the largest first. The kernel's view is not changed by HSA_OVERRIDE_GFX_VERSION."""
+    found = []
+    for path in root.glob("sys/class/kfd/kfd/topology/nodes/*/properties"):
+        with contextlib.suppress(OSError):  # a GPU that we may not use refuses the read
+            values = {key: int(value) for key, value in re.findall(r"(\w+) (\d+)", path.read_text())}
+            if number := values.get("gfx_target_version"):
+                chip = f"gfx{number // 10000}{number // 100 % 100:x}{number % 100:x}"
+                found.append((-values.get("simd_count", 0), chip))
+    return tuple(dict.fromkeys(chip for _, chip in sorted(found)))

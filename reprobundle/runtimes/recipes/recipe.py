@@ -1,0 +1,187 @@
+"""Choose the Python, the torch and the pins that stand for a bundle's environment."""
+
+import dataclasses
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+from packaging.utils import InvalidWheelFilename, canonicalize_name, parse_wheel_filename
+from packaging.version import Version
+
+from reprobundle.bundle.model.environment import Environment, Package
+from reprobundle.bundle.model.manifest import Manifest
+from reprobundle.errors import BadInputError
+from reprobundle.runtimes.devices import Target
+from reprobundle.runtimes.recipes import builds, catalog
+from reprobundle.runtimes.recipes.builds import Build
+
+# A package of the same name on an index may be somebody else's.
+UNFETCHABLE = {"editable": "an editable install", "vcs": "installed from a repository"}
+_TAGS = {"cpu": "cpu", "cuda": "cu", "rocm": "rocm"}
+
+
+@dataclass(frozen=True, kw_only=True)
+class Choices:
+    """What the user asked for. None leaves it to the bundle and this machine."""
+
+    gpu: Target | None = None
+    torch: str | None = None
+    python_version: str | None = None
+    base_image: str | None = None
+    index_url: str | None = None
+    wheels: Path | None = None
+    ca_bundle: Path | None = None
+    build_network: str | None = None
+
+
+@dataclass(frozen=True)
+class Pin:
+    """`near` lets the closest release stand in where this one cannot be installed."""
+
+    name: str
+    version: str
+    needed: bool
+    near: bool
+    beside_torch: bool
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """Pins that are not `needed` only give the version of whatever turns out to be required."""
+
+    python: str
+    base_image: str
+    torch: Build
+    pins: list[Pin]
+    system_packages: tuple[str, ...]
+    index_url: str | None
+    wheels: list[Path]
+    ca_bundle: Path | None
+    unmatched: list[str]
+
+    @property
+    def title(self) -> str:
+        return f"the torch in {self.base_image}" if self.torch.holds_torch else f"torch {self.torch.version}"
+
+
+def recipes(manifest: Manifest, target: Target, choices: Choices) -> list[Recipe]:
+    """The best recipe first, then those to fall back on if its torch cannot be had."""
+    environment = manifest.environment
+    wheels = _wheels_in(choices.wheels) if choices.wheels else {}
+    python = choices.python_version or _supported_python(environment, choices.torch)
+    found = builds.candidates(environment, target, python, choices.torch)
+    if local := _local_torch(wheels, found, target, choices.torch):
+        found = [local]
+        built_for = sorted(
+            tag[1] for path in _torch_wheels(wheels, local) if (tag := re.search(r"-cp3(\d+)-", path.name))
+        )
+        if built_for and not choices.python_version and python.removeprefix("3.") not in built_for:
+            python = f"3.{built_for[-1]}"
+    compiles = any(run.compiled for run in manifest.runs)
+
+    def recipe(build: Build) -> Recipe:
+        if choices.index_url:
+            build = dataclasses.replace(build, index=None, folders=())
+        return Recipe(
+            python=python,
+            base_image=choices.base_image or build.image or catalog.PYTHON_IMAGE.format(python=python),
+            torch=build,
+            pins=list(_pins(environment, build)),
+            system_packages=(*build.system_packages, *(catalog.COMPILER_SYSTEM_PACKAGES if compiles else ())),
+            index_url=choices.index_url,
+            wheels=[*_torch_wheels(wheels, build), *(path for path, (name, _) in wheels.items() if name != "torch")],
+            ca_bundle=choices.ca_bundle,
+            unmatched=list(_unmatched(environment, build, python, choices)),
+        )
+
+    return [recipe(build) for build in found if not build.holds_torch or build.image or choices.base_image]
+
+
+def _supported_python(environment: Environment, torch: str | None) -> str:
+    minor = int(environment.python.split(".")[1])
+    if torch or environment.system.name != "Linux" or minor < 8:
+        release = builds.release_of(torch or environment.torch.version)
+        minor = min(max(minor, release.oldest_python), release.newest_python)
+    return f"3.{minor}"
+
+
+def _wheels_in(folder: Path) -> dict[Path, tuple[str, Version]]:
+    try:
+        return {path: parse_wheel_filename(path.name)[:2] for path in sorted(folder.glob("*.whl"))}
+    except InvalidWheelFilename as error:
+        raise BadInputError(f"{folder} holds a misnamed wheel ({error}). Give it back its original name.") from error
+
+
+def _torch_wheels(wheels: dict[Path, tuple[str, Version]], build: Build) -> list[Path]:
+    return [path for path, (name, version) in wheels.items() if name == "torch" and str(version) == build.version]
+
+
+def _local_torch(
+    wheels: dict[Path, tuple[str, Version]], found: list[Build], target: Target, wanted: str | None
+) -> Build | None:
+    """A torch among the user's wheels is the one to use, unless --torch names another."""
+    at_hand = [version for name, version in wheels.values() if name == "torch"]
+    if wanted:
+        at_hand = [version for version in at_hand if builds.parse(wanted) in (version, Version(version.public))]
+    exact = [build for build in found if builds.parse(build.version) in at_hand and not build.holds_torch]
+    if exact:
+        return dataclasses.replace(exact[0], index=None)
+    release = builds.parse(found[0].version).base_version
+
+    def fit(version: Version) -> tuple[bool, bool, Version]:
+        return _TAGS[target.backend] in (version.local or "cu"), version.base_version == release, version
+
+    return Build(str(max(at_hand, key=fit))) if at_hand else None
+
+
+def _pins(environment: Environment, build: Build) -> Iterator[Pin]:
+    recorded = builds.recorded_version(environment)
+    same_torch = build.version == recorded
+    same_release = builds.parse(build.version).public == builds.parse(recorded).public
+    for package in environment.packages:
+        name, version = canonicalize_name(package.name), package.version
+        brought = re.fullmatch(catalog.COMES_WITH_TORCH, name) is not None
+        if name in ("torch", "pip") or package.origin in UNFETCHABLE or not version[0].isdigit():
+            continue
+        if (brought or name in catalog.COMPANIONS) and build.holds_torch:
+            continue
+        if brought and not (same_torch and _suits(name, package, environment, build)):
+            continue
+        beside_torch = brought or (same_torch and "+" in version)
+        if not same_torch:
+            version = version.partition("+")[0]
+            if name in catalog.COMPANIONS:
+                version, beside_torch = version if same_release else builds.companion_version(name, build.version), True
+        near = package.origin == "index" or name in catalog.COMPANIONS
+        yield Pin(name, version, package.needed, near, beside_torch)
+
+
+def _suits(name: str, package: Package, environment: Environment, build: Build) -> bool:
+    if re.fullmatch(catalog.CUDA_ONLY, name):
+        return environment.torch.backend == "cuda"
+    # A per-family index has no other family's libraries.
+    family = dict(build.variables).get("ROCM_SDK_TARGET_FAMILY", "").lower()
+    return package.origin != "folder" and (not name.startswith("rocm-sdk-libraries-") or name.endswith(family))
+
+
+def _unmatched(environment: Environment, build: Build, python: str, choices: Choices) -> Iterator[str]:
+    recorded = builds.recorded_version(environment)
+    if build.holds_torch:
+        yield f"torch {recorded} was built from source, so the base image's own torch is used"
+    elif build.version != recorded:
+        yield f"torch {build.version} stands in for {recorded}"
+    if build.needs_system_rocm and not (build.image or choices.base_image):
+        yield "this torch may need ROCm's libraries on the system; if it does not load, give --base-image with them"
+    if not environment.python.startswith(f"{python}."):
+        yield f"Python {python} stands in for {environment.python}"
+    if environment.system.name != "Linux":
+        yield f"Linux stands in for {environment.system.name}"
+    for package in environment.packages:
+        if package.needed and canonicalize_name(package.name) != "torch":
+            if package.origin in UNFETCHABLE:
+                yield f"{package.name} is left out: it was {UNFETCHABLE[package.origin]}"
+            elif not package.version[0].isdigit():
+                yield f"{package.name} is left out: its version is not known"
+    if environment.torch.backend != "cpu":
+        yield "the GPU's kernel driver is always this machine's own"
