@@ -1,0 +1,38 @@
+PYTHON ?= python3
+VENV ?= .venv
+WORKERS ?= 2
+BIN := $(VENV)/bin
+READY := $(VENV)/ready
+DEMO := build/demo
+
+.PHONY: demo test lint format schemas
+
+# torch goes in first and by version, so that the extra does not bring the newest build in its place.
+$(READY): pyproject.toml
+	$(PYTHON) -m venv $(VENV)
+	$(BIN)/python -m pip install --quiet torch==2.13.0
+	$(BIN)/python -m pip install --quiet -e '.[torch,dev]'
+	touch $@
+
+# The example is our own code, so it needs no container. With no GPU, replay names the cause and exits 125.
+demo: $(READY)
+	mkdir -p $(DEMO)
+	$(BIN)/reprobundle capture --quick -o $(DEMO)/sampled_reply.zip examples/sampled_reply.py
+	$(BIN)/reprobundle replay --runtime host $(DEMO)/sampled_reply.zip > $(DEMO)/verdict.txt || test $$? = 125
+	@cat $(DEMO)/verdict.txt
+	@grep -q '^Verdict: rng' $(DEMO)/verdict.txt
+
+test: $(READY)
+	$(BIN)/python -m pytest -n $(WORKERS) --dist loadgroup $(TESTS)
+
+lint: $(READY)
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+
+format: $(READY)
+	$(BIN)/ruff check --fix .
+	$(BIN)/ruff format .
+
+schemas: $(READY)
+	$(BIN)/python -m reprobundle.bundle.schema
