@@ -28,15 +28,17 @@ class Wanted(NamedTuple):
 
     name: str
     specifiers: list[str]
-    beside_torch: bool
+    source: str
 
 
 def from_pin(pin: dict) -> Wanted:
+    if pin["version"] is None:
+        return Wanted(pin["name"], [""], pin["source"])
     public = pin["version"].partition("+")[0]
     # `===` keeps out a build with a local tag, which `==` would prefer.
-    exact = f"{'==' if pin['beside_torch'] else '==='}{pin['version']}"
+    exact = f"{'===' if pin['source'] == 'index' else '=='}{pin['version']}"
     near = [f"<={public}", f">{public}"] if pin["near"] else []
-    return Wanted(pin["name"], [exact, *near], pin["beside_torch"])
+    return Wanted(pin["name"], [exact, *near], pin["source"])
 
 
 def pip(arguments: list[str]) -> bool:
@@ -98,13 +100,14 @@ def main() -> None:
     roots = [*(("torch", extra) for extra in ("", *packages["torch_extras"])), *((name, "") for name in needed)]
 
     def unpinned(name: str, requirement: Requirement) -> Wanted:
-        return Wanted(name, [str(requirement.specifier)], bool(re.fullmatch(packages["comes_with_torch"], name)))
+        source = "both" if re.fullmatch(packages["comes_with_torch"], name) else "index"
+        return Wanted(name, [str(requirement.specifier)], source)
 
     tried: set[str] = set()
     wanted = [pins[name] for name in needed]
     while True:
-        install([each for each in wanted if each.beside_torch], packages["index"] + packages["torch_index"])
-        install([each for each in wanted if not each.beside_torch], packages["index"])
+        for source, options in packages["sources"].items():
+            install([each for each in wanted if each.source == source], options)
         tried.update(each.name for each in wanted)
         wanted = [pins.get(name) or unpinned(name, each) for name, each in missing(roots).items() if name not in tried]
         if not wanted:

@@ -39,6 +39,9 @@ def build(path: Path, folder: Path | None, **chosen: Any) -> None:
     choices = Choices(**chosen)
     target = find_devices(choices.gpu or Target(manifest.environment.torch.backend)).target
     found = recipes(manifest, target, choices)
+    for check in manifest.environment.checks:
+        if check.status in ("warning", "failed"):
+            progress.say(f"warning: on the reporter's machine: {check.summary}")
     if folder:
         try:
             if folder.exists() and any(folder.iterdir()) and not (folder / "packages.json").exists():

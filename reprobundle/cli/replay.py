@@ -96,8 +96,14 @@ def _refuse_idle_options(runtime: str | None) -> None:
 def _judged(bundle: "Bundle", python: str | None, notes: list[str]) -> "Verdict":
     from msgspec.structs import replace
 
+    from reprobundle.diagnosis.findings import inconclusive
+    from reprobundle.diagnosis.verdict import conclude
     from reprobundle.replay.session import judge_recorded
     from reprobundle.runtimes.host import HostRuntime, find_python
 
-    verdict = judge_recorded(bundle, HostRuntime(find_python(python)))
+    if bundle.recordings:
+        verdict = judge_recorded(bundle, HostRuntime(find_python(python)))
+    else:
+        reason = "The bundle was imported from text, so it holds no results to judge, and none of its code ran here."
+        verdict = conclude([inconclusive(reason, "Replay it in a container, on a machine with a GPU.")], "cpu-only")
     return replace(verdict, limits=[*notes, *verdict.limits])

@@ -11,10 +11,15 @@ from reprobundle.runtimes.recipes.catalog import COMES_WITH_TORCH
 
 
 def substitutions(recorded: Environment, here: Environment) -> list[Substitution]:
-    hardware = {"gpu": (describe_gpu(recorded), describe_gpu(here))}
+    gpu = {"gpu": (describe_gpu(recorded), describe_gpu(here))}
+    stack = {}
+    if recorded.gpus and here.gpus and recorded.stack and here.stack:  # with no GPU, that line says it all
+        theirs = {"driver": recorded.stack.driver, **recorded.stack.libraries}
+        ours = {"driver": here.stack.driver, **here.stack.libraries}
+        stack = {what: (version, ours.get(what) or "unknown") for what, version in theirs.items() if version}
     held_back = sorted(recorded.variables.keys() - replayed(recorded.variables).keys())
     variables = {name: (recorded.variables[name], here.variables.get(name, "unset")) for name in held_back}
-    return [*_differing(hardware), *software_substitutions(recorded, here), *_differing(variables)]
+    return [*_differing(gpu), *software_substitutions(recorded, here), *_differing({**stack, **variables})]
 
 
 def software_substitutions(recorded: Environment, here: Environment) -> list[Substitution]:

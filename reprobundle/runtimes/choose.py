@@ -1,5 +1,6 @@
 """Make the runtime that the user named ready for a bundle."""
 
+import os
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -7,12 +8,13 @@ from pathlib import Path
 
 from reprobundle import progress
 from reprobundle.bundle.model.manifest import Manifest
+from reprobundle.environment.variables import override_for
 from reprobundle.runtimes import hub
 from reprobundle.runtimes.base import Runtime
 from reprobundle.runtimes.containers.engine import connect
 from reprobundle.runtimes.containers.image import ensure_image
 from reprobundle.runtimes.containers.runtime import ContainerRuntime, Limits
-from reprobundle.runtimes.devices import find_devices
+from reprobundle.runtimes.devices import amd_chips, find_devices
 from reprobundle.runtimes.host import HostRuntime, find_python
 from reprobundle.runtimes.recipes.recipe import Choices, recipes
 from reprobundle.runtimes.venv import ensure_venv, find_base_python
@@ -25,6 +27,9 @@ def open_runtime(
     """Raises NoEngineError before anything is fetched or built."""
     api = connect() if kind == "docker" else None
     devices = find_devices(choices.gpu)
+    # Through our own environment, where every runtime finds it, and where the user's own setting wins.
+    for name, value in override_for(manifest.environment, amd_chips()).items():
+        os.environ.setdefault(name, value)
     with tempfile.TemporaryDirectory(prefix="reprobundle-") as folder:
         hub_cache = Path(folder)
         hub.fetch(manifest.models, hub_cache)

@@ -1,11 +1,11 @@
 """Which GPUs this machine has, found without torch, and what a container needs in order to use them."""
 
 import contextlib
-import re
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from reprobundle.bundle.model.environment import Backend
+from reprobundle.environment.sources import parse_kfd
 
 _WSL_LIBRARIES = "usr/lib/wsl/lib"
 
@@ -44,11 +44,9 @@ def find_devices(wanted: Target | None = None, root: Path = Path("/")) -> Device
 
 def amd_chips(root: Path = Path("/")) -> tuple[str, ...]:
     """The real chips, the largest first. The kernel's view is not changed by HSA_OVERRIDE_GFX_VERSION."""
-    found = []
+    nodes = {}
     for path in root.glob("sys/class/kfd/kfd/topology/nodes/*/properties"):
         with contextlib.suppress(OSError):  # a GPU that we may not use refuses the read
-            values = {key: int(value) for key, value in re.findall(r"(\w+) (\d+)", path.read_text())}
-            if number := values.get("gfx_target_version"):
-                chip = f"gfx{number // 10000}{number // 100 % 100:x}{number % 100:x}"
-                found.append((-values.get("simd_count", 0), chip))
-    return tuple(dict.fromkeys(chip for _, chip in sorted(found)))
+            nodes[int(path.parent.name)] = path.read_text()
+    gpus = sorted(parse_kfd(nodes).gpus, key=lambda gpu: -(gpu.compute_units or 0))
+    return tuple(dict.fromkeys(gpu.real for gpu in gpus if gpu.real))

@@ -12,6 +12,12 @@ from reprobundle.errors import ReprobundleError
 from reprobundle.reports.text import size
 
 _CACHED_FILE = re.compile(r"(.*/models--([^/]+))/snapshots/([0-9a-f]{40})/(.+)")
+_WEIGHTS = (
+    r"(adapter_)?model[\w-]*\.safetensors(\.index\.json)?",
+    r"(pytorch|adapter)_model[\w-]*\.bin(\.index\.json)?",
+)
+_BESIDE_WEIGHTS = re.compile(r"(?!.*\.index\.json)[\w.-]+\.(json|txt|model|spm|tiktoken|jinja|py)")
+_SECONDS_TO_ANSWER = 20
 
 
 def models_read(paths: Iterable[str]) -> list[HubModel]:
@@ -27,6 +33,27 @@ def models_read(paths: Iterable[str]) -> list[HubModel]:
         HubModel(name.replace("--", "/"), commit, _revisions(Path(folder, "refs"), commit), read)
         for (folder, name, commit), read in files.items()
     ]
+
+
+def pin_latest(name: str, safetensors: bool) -> HubModel:
+    """For a script that has not run: the newest commit's top-level files, with its weights in one format."""
+    from huggingface_hub import hf_hub_download, model_info
+
+    try:
+        info = model_info(name, files_metadata=True, timeout=_SECONDS_TO_ANSWER)
+        listed = {each.rfilename: each for each in info.siblings or ()}
+        formats = [[path for path in listed if re.fullmatch(pattern, path)] for pattern in _WEIGHTS]
+        weights = next(filter(None, formats if safetensors else reversed(formats)), [])
+        files = []
+        for path in sorted([*weights, *filter(_BESIDE_WEIGHTS.fullmatch, listed)]):
+            if large := listed[path].lfs:  # the hub states the hash of a large file, which spares fetching it
+                files.append(HubFile(path, large.size, large.sha256))
+            else:
+                local = Path(hf_hub_download(name, path, revision=info.sha))
+                files.append(HubFile(path, local.stat().st_size, _sha256(local)))
+    except Exception as error:  # as in _checked_download
+        raise ReprobundleError(str(error).strip().partition("\n")[0]) from error
+    return HubModel(name, str(info.sha), ["main"], files)
 
 
 def fetch(models: list[HubModel], cache: Path) -> None:

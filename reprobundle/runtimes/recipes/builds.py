@@ -40,8 +40,8 @@ def parse(version: str) -> Version:
 
 def release_of(version: str) -> catalog.Release:
     """A release that the catalog does not know is taken to be like the nearest one that it does."""
-    parsed = parse(version)
-    return catalog.RELEASES[min(max((parsed.major, parsed.minor), min(catalog.RELEASES)), max(catalog.RELEASES))]
+    earlier = [known for known in catalog.RELEASES if known <= parse(version).release[:2]]
+    return catalog.RELEASES[max(earlier, default=min(catalog.RELEASES))]
 
 
 def recorded_version(environment: Environment) -> str:

@@ -55,6 +55,9 @@ RELEASES = {
     (2, 15): Release(10, 15, ("10.0",)),
 }
 LAST_TORCHAUDIO = (2, 11)
+# For a report that does not state its Python: the minor version to prefer, and the limit that an old numpy sets.
+USUAL_PYTHON = 12
+NEWEST_PYTHON_OF_NUMPY = {(1, 20): 9, (1, 22): 10, (1, 25): 11}
 
 # Debian 12. The glibc 2.41 of Debian 13 refuses old ROCm libraries, which ask for an executable stack.
 PYTHON_IMAGE = "python:{python}-slim-bookworm"
@@ -73,6 +76,8 @@ AMD_TORCH_IMAGES = {
 AMD_LIBRARY_IMAGES = {
     ("7.0", "3.10"): "rocm/dev-ubuntu-22.04:7.0-complete",
     ("7.0", "3.12"): "rocm/dev-ubuntu-24.04:7.0-complete",
+    ("7.1.1", "3.12"): "rocm/dev-ubuntu-24.04:7.1.1-complete",
+    ("7.2", "3.10"): "rocm/dev-ubuntu-22.04:7.2-complete",
     ("7.2", "3.12"): "rocm/dev-ubuntu-24.04:7.2-complete",
 }
 
@@ -84,4 +89,6 @@ COMPILER_SYSTEM_PACKAGES = ("g++",)
 COMPANIONS = ("torchvision", "torchaudio")
 # Names, as a pattern, of what a torch build brings with it and another build replaces.
 COMES_WITH_TORCH = r"(nvidia|cuda|rocm-sdk|amd-torch\w*)-.+|rocm(-bootstrap)?|(pytorch-)?triton(-rocm)?"
+# Kernels for one chip or family. Only extras lead to them, and one wheel forgets its family's.
+DEVICE_PACKAGES = r"(amd-torch|rocm-sdk)-device-.+"
 CUDA_ONLY = r"(nvidia|cuda)-.+"

@@ -40,12 +40,14 @@ def torch_command(recipe: Recipe) -> list[str]:
 
 def installer_files(recipe: Recipe) -> Files:
     torch = recipe.torch
+    index = ["--index-url", recipe.index_url] if recipe.index_url else []
+    folders = [part for folder in torch.folders for part in ("--find-links", folder)]
     packages = {
-        "index": ["--index-url", recipe.index_url] if recipe.index_url else [],
-        "torch_index": [
-            *(["--extra-index-url", torch.index] if torch.index else []),
-            *(part for folder in torch.folders for part in ("--find-links", folder)),
-        ],
+        "sources": {
+            "index": index,
+            "torch": ["--index-url", torch.index] if torch.index else ["--no-index", *folders] if folders else index,
+            "both": [*index, *(["--extra-index-url", torch.index] if torch.index else folders)],
+        },
         "torch_extras": torch.extras,
         "comes_with_torch": catalog.COMES_WITH_TORCH,
         "pins": [dataclasses.asdict(pin) for pin in recipe.pins],

@@ -5,6 +5,7 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Literal
 
 from packaging.utils import InvalidWheelFilename, canonicalize_name, parse_wheel_filename
 from packaging.version import Version
@@ -16,8 +17,6 @@ from reprobundle.runtimes.devices import Target
 from reprobundle.runtimes.recipes import builds, catalog
 from reprobundle.runtimes.recipes.builds import Build
 
-# A package of the same name on an index may be somebody else's.
-UNFETCHABLE = {"editable": "an editable install", "vcs": "installed from a repository"}
 _TAGS = {"cpu": "cpu", "cuda": "cu", "rocm": "rocm"}
 
 
@@ -37,13 +36,13 @@ class Choices:
 
 @dataclass(frozen=True)
 class Pin:
-    """`near` lets the closest release stand in where this one cannot be installed."""
+    """`near` lets the closest release stand in where this one cannot be installed. No version is the newest."""
 
     name: str
-    version: str
+    version: str | None
     needed: bool
     near: bool
-    beside_torch: bool
+    source: Literal["index", "torch", "both"]  # the general index, torch's own, or either
 
 
 @dataclass(frozen=True)
@@ -126,7 +125,7 @@ def _local_torch(
         at_hand = [version for version in at_hand if builds.parse(wanted) in (version, Version(version.public))]
     exact = [build for build in found if builds.parse(build.version) in at_hand and not build.holds_torch]
     if exact:
-        return dataclasses.replace(exact[0], index=None)
+        return dataclasses.replace(exact[0], index=None, folders=())
     release = builds.parse(found[0].version).base_version
 
     def fit(version: Version) -> tuple[bool, bool, Version]:
@@ -138,23 +137,45 @@ def _local_torch(
 def _pins(environment: Environment, build: Build) -> Iterator[Pin]:
     recorded = builds.recorded_version(environment)
     same_torch = build.version == recorded
-    same_release = builds.parse(build.version).public == builds.parse(recorded).public
+    listed = {canonicalize_name(package.name) for package in environment.packages if not _why_left_out(package)}
+    # A library may require one that the reporter's list lacks, and PyPI's newest would not fit this torch.
+    yield from (_companion(name, None, False, recorded, build) for name in catalog.COMPANIONS if name not in listed)
     for package in environment.packages:
-        name, version = canonicalize_name(package.name), package.version
-        brought = re.fullmatch(catalog.COMES_WITH_TORCH, name) is not None
-        if name in ("torch", "pip") or package.origin in UNFETCHABLE or not version[0].isdigit():
+        name = canonicalize_name(package.name)
+        version = package.version if package.version[0].isdigit() else None
+        if name in ("torch", "pip") or _why_left_out(package):
             continue
-        if (brought or name in catalog.COMPANIONS) and build.holds_torch:
-            continue
-        if brought and not (same_torch and _suits(name, package, environment, build)):
-            continue
-        beside_torch = brought or (same_torch and "+" in version)
-        if not same_torch:
-            version = version.partition("+")[0]
-            if name in catalog.COMPANIONS:
-                version, beside_torch = version if same_release else builds.companion_version(name, build.version), True
-        near = package.origin == "index" or name in catalog.COMPANIONS
-        yield Pin(name, version, package.needed, near, beside_torch)
+        if name in catalog.COMPANIONS:
+            if not build.holds_torch:
+                yield _companion(name, version, package.needed, recorded, build)
+        elif re.fullmatch(catalog.COMES_WITH_TORCH, name):
+            if same_torch and not build.holds_torch and _suits(name, package, environment, build):
+                needed = package.needed or re.fullmatch(catalog.DEVICE_PACKAGES, name) is not None
+                yield Pin(name, version, needed, near=False, source="both")
+        elif version and "+" in version and same_torch:
+            yield Pin(name, version, package.needed, near=package.origin == "index", source="both")
+        else:
+            public = version and version.partition("+")[0]
+            yield Pin(name, public, package.needed, near=package.origin == "index", source="index")
+
+
+def _companion(name: str, version: str | None, needed: bool, recorded: str, build: Build) -> Pin:
+    public, _, tag = (version or "").partition("+")
+    published = version is not None and (not tag or re.search(r"rocm\d|^(cu\d+|cpu)$", tag))
+    if published and build.version == recorded:
+        # A plain one beside a ROCm torch is the reporter's mistake, which may be the cause, and so is kept.
+        return Pin(name, version, needed, near=True, source="torch" if tag else "index")
+    fits = published and builds.parse(build.version).public == builds.parse(recorded).public
+    return Pin(name, public if fits else builds.companion_version(name, build.version), needed, True, "torch")
+
+
+def _why_left_out(package: Package) -> str | None:
+    """An index's package of the same name may be somebody else's. Only an equal version speaks for it."""
+    if package.origin in ("editable", "vcs"):
+        return "an editable install" if package.origin == "editable" else "installed from a repository"
+    return (
+        None if package.origin == "index" or package.version[0].isdigit() else "built from source, at no known version"
+    )
 
 
 def _suits(name: str, package: Package, environment: Environment, build: Build) -> bool:
@@ -178,10 +199,9 @@ def _unmatched(environment: Environment, build: Build, python: str, choices: Cho
     if environment.system.name != "Linux":
         yield f"Linux stands in for {environment.system.name}"
     for package in environment.packages:
-        if package.needed and canonicalize_name(package.name) != "torch":
-            if package.origin in UNFETCHABLE:
-                yield f"{package.name} is left out: it was {UNFETCHABLE[package.origin]}"
-            elif not package.version[0].isdigit():
-                yield f"{package.name} is left out: its version is not known"
+        if package.needed and canonicalize_name(package.name) != "torch" and (reason := _why_left_out(package)):
+            yield f"{package.name} is left out: it was {reason}"
+    if others := [package.name for package in environment.packages if not package.needed and _why_left_out(package)]:
+        yield f"no index has these as they were, and the script does not import them: {', '.join(others)}"
     if environment.torch.backend != "cpu":
         yield "the GPU's kernel driver is always this machine's own"

@@ -1,0 +1,29 @@
+import shlex
+from pathlib import Path
+
+import click
+
+from reprobundle.errors import BadInputError
+
+_FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
+
+
+@click.command("import")
+@click.argument("script", type=_FILE)
+@click.option("--requirements", type=_FILE, help="A pip freeze, pip list or conda list, as it was pasted.")
+@click.option("--collect-env", type=_FILE, help="The output of python -m torch.utils.collect_env, whole or trimmed.")
+@click.option(
+    "-o", "--output", required=True, type=click.Path(dir_okay=False, path_type=Path), help="The bundle to write."
+)
+def import_(script: Path, requirements: Path | None, collect_env: Path | None, output: Path) -> None:
+    """Make a bundle from what an existing issue holds. Runs nothing."""
+    from reprobundle.importing.session import import_issue
+    from reprobundle.reports.contents import render_contents
+
+    if not (requirements or collect_env):
+        raise click.UsageError("Give --requirements, --collect-env or both: one of them must name the torch.")
+    if output.exists() and output.stat().st_size and output.suffix != ".zip":
+        raise BadInputError(f"{output} exists and is not a .zip. Choose another name with -o.")
+    manifest = import_issue(script, list(filter(None, (requirements, collect_env))), output)
+    click.echo(f"Wrote {output}\n{render_contents(manifest)}")
+    click.echo(f"\nNext: reprobundle replay {shlex.quote(str(output))}", err=True)
