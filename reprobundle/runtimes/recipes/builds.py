@@ -78,8 +78,11 @@ def _same_release(version: str, environment: Environment, target: Target, python
         "cpu": ["cpu"],
         "cuda": [],
     }[target.backend]
-    for public in dict.fromkeys([parsed.public if parsed.is_devrelease else parsed.base_version, parsed.base_version]):
-        yield from filter(None, (_published(f"{public}+{tag}", environment, target, python) for tag in tags))
+    # Which ROCm versions a night was built for is not known, and nightlies expire. Their release stands in.
+    nightly = [f"{parsed.public}+cpu"] if parsed.is_devrelease and target.backend == "cpu" else []
+    for each in (*nightly, *(f"{parsed.base_version}+{tag}" for tag in tags)):
+        if build := _published(each, environment, target, python):
+            yield build
     if target.backend != "rocm":
         yield Build(parsed.base_version)  # PyPI's Linux wheels are CUDA builds
 
