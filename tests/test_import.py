@@ -104,7 +104,7 @@ def test_conda_rows_give_torch_and_python(imported):
 def test_an_unstated_python_is_chosen_and_said(imported, freeze, python):
     manifest = imported(freeze)
     assert manifest.environment.python == f"{python}.0"
-    assert f"so {python} was chosen" in manifest.lacks[0]
+    assert f"so {python} was chosen" in manifest.lacks[-1]
 
 
 def test_only_what_the_script_imports_is_needed(imported, tmp_path):

@@ -83,7 +83,8 @@ def test_another_torch_brings_its_own_companions_and_a_python_that_it_supports(m
     )
     best = recipes(manifest, AMD, Choices(torch="2.1.2"))[0]
     assert (best.torch.version, best.base_image) == ("2.1.2+rocm5.6", "python:3.11-slim-bookworm")
-    assert {pin.name: pin.version for pin in best.pins if pin.needed} == {"torchvision": "0.16.2", "einops": "0.8.0"}
+    needed = {pin.name: pin.version for pin in best.pins if pin.needed}
+    assert needed == {"torchvision": "0.16.2", "einops": "0.8.0", "numpy": "1.26.4"}
     assert "pytorch-triton-rocm" not in {pin.name for pin in best.pins}
     assert best.unmatched[:2] == ["torch 2.1.2+rocm5.6 stands in for 2.8.0+rocm6.4", "Python 3.11 stands in for 3.12.0"]
 

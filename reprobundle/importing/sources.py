@@ -36,7 +36,6 @@ _WELL_KNOWN = (
 )
 # What a library uses if it is there, and so does not require.
 _USED_IF_PRESENT = {
-    "torch": ("numpy",),
     "transformers": ("accelerate", "protobuf", "sentencepiece", "tiktoken"),
     "diffusers": ("accelerate", "transformers"),
 }
@@ -114,7 +113,7 @@ def _model_names(tree: ast.Module) -> Iterator[str]:
 
 def distributions_of(imports: Collection[str], listed: Collection[str]) -> tuple[set[str], list[str]]:
     """The distributions that these modules need, and the modules for which none is known."""
-    needed, unknown = {"torch"}, []
+    needed, unknown = {"torch", "numpy"}, []  # torch does not require numpy, but .numpy() does
     for module in sorted(imports):
         names = _DISTRIBUTIONS.get(module, (canonicalize_name(module),))
         known = [name for name in names if name in listed] or [name for name in names if name in _WELL_KNOWN]

@@ -119,6 +119,7 @@ def test_pip_installed_rocm_gets_this_machines_device_packages(build, installed,
     )
     assert installed(image.id) == {
         "torch": tag,
+        "numpy": "1.24.2",
         "rocm": "7.14.0",
         "rocm-sdk-libraries": "7.14.0",
         **{f"amd-torch-device-gfx{chip}": tag for chip in ("11", "1100", "942")},

@@ -55,6 +55,9 @@ RELEASES = {
     (2, 15): Release(10, 15, ("10.0",)),
 }
 LAST_TORCHAUDIO = (2, 11)
+# An older torch cannot exchange arrays with numpy 2.
+NUMPY_2_SINCE = (2, 3)
+LAST_NUMPY_1 = "1.26.4"
 # For a report that does not state its Python: the minor version to prefer, and the limit that an old numpy sets.
 USUAL_PYTHON = 12
 NEWEST_PYTHON_OF_NUMPY = {(1, 20): 9, (1, 22): 10, (1, 25): 11}

@@ -137,6 +137,7 @@ def _local_torch(
 def _pins(environment: Environment, build: Build) -> Iterator[Pin]:
     recorded = builds.recorded_version(environment)
     same_torch = build.version == recorded
+    predates_numpy_2 = builds.parse(build.version).release < catalog.NUMPY_2_SINCE
     listed = {canonicalize_name(package.name) for package in environment.packages if not _why_left_out(package)}
     # A library may require one that the reporter's list lacks, and PyPI's newest would not fit this torch.
     yield from (_companion(name, None, False, recorded, build) for name in catalog.COMPANIONS if name not in listed)
@@ -152,6 +153,8 @@ def _pins(environment: Environment, build: Build) -> Iterator[Pin]:
             if same_torch and not build.holds_torch and _suits(name, package, environment, build):
                 needed = package.needed or re.fullmatch(catalog.DEVICE_PACKAGES, name) is not None
                 yield Pin(name, version, needed, near=False, source="both")
+        elif name == "numpy" and predates_numpy_2 and not (version and (same_torch or version.startswith("1."))):
+            yield Pin(name, catalog.LAST_NUMPY_1, package.needed, near=True, source="index")
         elif version and "+" in version and same_torch:
             yield Pin(name, version, package.needed, near=package.origin == "index", source="both")
         else:
