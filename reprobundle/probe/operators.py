@@ -68,6 +68,8 @@ _PRODUCTS = (MATMULS | ACCUMULATORS | TREE_SUMS | _names("_grouped_mm _trilinear
 _NORMWISE_PREFIXES = ("linalg_", "_linalg_", "_fft_", "cholesky", "lu_")
 _NORMWISE = _names("_cholesky_solve_helper arange geqrf linspace ormqr range triangular_solve")
 _NOT_NORMWISE = _names("linalg_cross linalg_vector_norm")
+# IEEE 754 rounds these once, however much their operands cancel.
+SINGLE_ROUNDING = _names("add div mul sub")
 # Series and fitted polynomials, which no library takes to the last bit.
 APPROXIMATED = _names("digamma i0 igamma igammac lgamma mvlgamma polygamma erfinv")
 # Long products overflow on the way to a result that fits.

@@ -63,6 +63,8 @@ HEALTHY = {
         aten._softmax.default, normal(4, 9).masked_fill(normal(4, 9) > 1, -torch.inf), -1, False
     ),
     "layer norm": lambda: called(aten.native_layer_norm.default, normal(4, 32) + 5, [32], normal(32), normal(32), 1e-5),
+    "cancellation": lambda: called(aten.sub.Tensor, torch.tensor([1.0000001]), torch.tensor([1.0])),
+    "nearest on a boundary": lambda: called(aten.upsample_nearest1d.default, normal(1, 1, 5), [3], 0.6),
     "in place": lambda: called(aten.add_.Tensor, normal(5), normal(5), alpha=0.3),
     "out=": lambda: called(aten.sin.out, normal(5), out=torch.empty(5)),
     "foreach": lambda: called(aten._foreach_mul_.Scalar, [normal(5), normal(3)], 0.999),

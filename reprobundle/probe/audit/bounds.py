@@ -9,7 +9,7 @@ from typing import Any, Iterator
 import torch
 
 from ..calls import Outputs
-from ..operators import ACCUMULATORS, APPROXIMATED, TREE_SUMS, Kind
+from ..operators import ACCUMULATORS, APPROXIMATED, SINGLE_ROUNDING, TREE_SUMS, Kind
 from ..tensors import HALF_TYPES, dtype_name, is_inexact, map_tensors, tensors_in
 from . import noise
 from .reference import evaluate
@@ -61,8 +61,15 @@ class Bounds:
             yield allowed, ""
         if kind is Kind.PRODUCTS:
             yield from self._for_products(name, size, allowed)
-        elif kind is not Kind.EXACT:
+        elif kind is not Kind.EXACT and not self._rounds_once:
             yield from self._by_random_rounding(name, size, allowed)
+
+    @property
+    def _rounds_once(self) -> bool:
+        arguments = self._call.arguments
+        plain = arguments.get("alpha", 1) == 1 and arguments.get("rounding_mode") is None
+        one_dtype = len({tensor.dtype for tensor in tensors_in([arguments, self._call.outputs])}) == 1
+        return self._operator.name in SINGLE_ROUNDING and plain and one_dtype and not self._call.narrowest.is_complex
 
     def unstable(self, name: str) -> torch.Tensor | bool:
         """Where a nudge to the inputs turns a finite result into one that is not, or the reverse."""

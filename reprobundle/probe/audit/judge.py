@@ -80,6 +80,8 @@ def _judge_output(call: Call, name: str, reference: torch.Tensor, bounds: Bounds
         allowed, low_precision = stage
         failing = error > allowed
     failing = failing & ~(error.isinf() & bounds.unstable(name))
+    if _takes_nearest(call):
+        failing = failing | ((error > 0) & (actual != 0) & ~torch.isin(actual.double(), call.float_inputs[0].double()))
     if not bool(failing.any()):
         if _zeros_differ_in_sign(call, actual, reference):
             return Judgement("unspecified", "the sign of a zero")
@@ -98,6 +100,12 @@ def _judge_output(call: Call, name: str, reference: torch.Tensor, bounds: Bounds
     if supported == ACTUAL:
         return _blame_cpu(call, name, allowed, source)
     return Judgement("wrong", fault={**fault, "confirmed_by": source})
+
+
+def _takes_nearest(call: Call) -> bool:
+    """Rounding may decide which neighbour is nearest, but the result is always one of the input's values."""
+    nearest = "upsample_nearest" in call.operator.name or call.arguments.get("interpolation_mode") == 1
+    return nearest and "backward" not in call.operator.name and bool(call.float_inputs)
 
 
 def _blame_cpu(call: Call, name: str, allowed: torch.Tensor, source: str) -> Judgement:
