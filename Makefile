@@ -21,6 +21,8 @@ demo: $(READY)
 	$(BIN)/reprobundle replay --runtime host $(DEMO)/sampled_reply.zip > $(DEMO)/verdict.txt || test $$? = 125
 	@cat $(DEMO)/verdict.txt
 	@grep -q '^Verdict: rng' $(DEMO)/verdict.txt
+	@echo; echo "A real GPU kernel bug, named from a bundle that was recorded on an NVIDIA H200:"
+	$(BIN)/reprobundle replay --no-exec tests/recorded/avg_pool_channels_last_grad.zip; test $$? = 1
 
 test: $(READY)
 	$(BIN)/python -m pytest -n $(WORKERS) --dist loadgroup $(TESTS)

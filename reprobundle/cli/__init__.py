@@ -1,8 +1,6 @@
 """The command line. Each command parses, calls and prints, and imports its work only when it runs."""
 
-import importlib
 import os
-import pkgutil
 import signal
 import sys
 from typing import NoReturn
@@ -10,16 +8,21 @@ from typing import NoReturn
 import click
 
 from reprobundle import __version__
+from reprobundle.cli.build import build
+from reprobundle.cli.capture import capture
+from reprobundle.cli.doctor import doctor
+from reprobundle.cli.import_ import import_
+from reprobundle.cli.inspect import inspect
+from reprobundle.cli.replay import replay
+from reprobundle.cli.validate import validate
 from reprobundle.errors import EXIT_UNKNOWN, ReprobundleError
 from reprobundle.reports.text import printable
 
 
-def _every_command() -> list[click.Command]:
-    modules = [importlib.import_module(f"{__name__}.{each.name}") for each in pkgutil.iter_modules(__path__)]
-    return [value for module in modules for value in vars(module).values() if isinstance(value, click.Command)]
-
-
-@click.group(commands=_every_command(), context_settings={"help_option_names": ["-h", "--help"]})
+@click.group(
+    commands=[capture, replay, build, inspect, validate, doctor, import_],
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
 @click.version_option(__version__, prog_name="reprobundle")
 def commands() -> None:
     """Find out why a PyTorch script gives different output on a GPU, and prove it."""

@@ -65,7 +65,7 @@ def capture(
     yes: bool,
     command: tuple[str, ...],
 ) -> None:
-    """Run a script, diagnose it, and write a bundle to attach to an issue."""
+    """Run a script, diagnose it, and write a bundle."""
     from reprobundle.bundle.write import ATTACHMENT_LIMIT
     from reprobundle.capture import session
     from reprobundle.reports.contents import render_contents

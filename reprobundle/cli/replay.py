@@ -47,7 +47,7 @@ def replay(
     processes: int | None,
     **chosen: Any,
 ) -> int:
-    """Rebuild a bundle's environment, run it on the CPU and the GPU, and name the cause.
+    """Run a bundle on the CPU and the GPU, and name the cause.
 
     Exits 0 for no defect, 1 for a defect, 125 if it could not tell, and 2 for bad usage or a bad bundle.
     """

@@ -19,19 +19,15 @@ _SWAPS_KERNELS = (Change("float32"), Change("float64"), Change("no_tf32"), Chang
 _LEAST_EXCESS_OF_A_CHOICE = 100
 
 
-def record_explanation(
-    inquiry: Inquiry, explanation: Explanation, baseline: Comparison, parting: Parting | None
-) -> None:
+def record_explanation(inquiry: Inquiry, explanation: Explanation, parting: Parting | None) -> None:
     for candidate in explanation.made:
         if candidate.cause == "kernel":
             _record_effect(inquiry, explanation, candidate)
     for suspect in inquiry.suspects:
         inquiry.effects.setdefault(suspect.operator, "The fault does not reach the script's results.")
-    inquiry.parting = parting if not math.isfinite(baseline.gap) or (parting and "token" in parting.figures) else None
+    inquiry.parting = parting if parting and "token" in parting.figures else None
 
-    for candidate, left in (
-        reversed(explanation.without.items()) if explanation.remainder.agree else explanation.without.items()
-    ):
+    for candidate, left in explanation.without.items():
         already = candidate.cause == "nondeterminism" and any(f.cause == "nondeterminism" for f in inquiry.findings)
         if candidate.cause != "kernel" and not already:
             inquiry.add(_finding(explanation, candidate, left))

@@ -1,7 +1,5 @@
 """Find why the CPU's results and the GPU's differ."""
 
-import math
-
 from msgspec.structs import replace
 
 from reprobundle.bundle.contents import Recording
@@ -114,7 +112,7 @@ def _examine_results(inquiry: Inquiry, cpu: Recording, gpu: Recording) -> None:
         comes_back = any(not compare(lab.run("cpu", repeat=n), lab.run("gpu", repeat=n)).agree for n in (1, 2))
         candidates = [each for each in candidates if comes_back and each.change in _SELF_EVIDENT]
     explanation = explain(lab, candidates, try_rounding=not hidden)
-    record_explanation(inquiry, explanation, baseline, first_parting(cpu_audit.main, gpu_audit.main))
+    record_explanation(inquiry, explanation, first_parting(cpu_audit.main, gpu_audit.main))
     if not explanation.complete and not (hidden and unsteady):
         inquiry.add(_unexplained(baseline, _why_unexplained(inquiry, cpu, hidden)))
     if any(difference.one_is_nan for difference in baseline.differences) or not gpu.finished or inquiry.suspects:
@@ -148,7 +146,6 @@ def _match(baseline: Comparison) -> Finding:
             "No value left torch on both devices, so there was nothing to compare.",
             "Print or save the tensors that differ.",
         )
-    assert math.isfinite(baseline.gap)
     return Finding(
         cause="match",
         confirmed=True,

@@ -35,7 +35,7 @@ def names_gpu(device):
 
 
 def tf32(tensor):
-    return (tensor.contiguous().view(torch.int32) + 0x1000 & ~0x1FFF).view(torch.float32)
+    return (tensor.view(torch.int32) + 0x1000 & ~0x1FFF).view(torch.float32)
 
 
 def compute(func, args, kwargs):
