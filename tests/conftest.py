@@ -48,7 +48,13 @@ class Workspace:
         environment.pop("REPROBUNDLE_DEBUG", None)
         command = [sys.executable, "-m", "reprobundle", *map(str, arguments)]
         done = subprocess.run(
-            command, cwd=cwd or self.folder, env=environment, input=stdin, capture_output=True, text=True
+            command,
+            cwd=cwd or self.folder,
+            env=environment,
+            input=stdin,
+            capture_output=True,
+            text=True,
+            errors="replace",
         )
         return Done(done.returncode, done.stdout, done.stderr)
 

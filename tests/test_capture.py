@@ -121,6 +121,14 @@ def test_a_run_that_dies_or_hangs_still_leaves_what_it_printed(workspace, last_l
     assert (run["ending"]["kind"], run["ending"]["error"], run["stdout"]) == (*ending, "so far\n")
 
 
+def test_a_windows_script_and_undecodable_output_are_captured(workspace):
+    source = "\ufeffimport os, sys\r\nos.write(1, b'\\xff')\r\nraise ValueError(os.fsdecode(b'caf\\xe9'))\r\n"
+    (workspace.folder / "prüfung 1.py").write_bytes(source.encode())
+    (run,) = workspace.capture("--quick", "prüfung 1.py")["runs"]
+    assert (run["stdout"], run["ending"]["message"]) == ("\ufffd", "caf?")
+    assert run["ending"]["place"] == {"file": "prüfung 1.py", "line": 3}
+
+
 def test_ctrl_c_ends_the_script_and_keeps_the_bundle(workspace):
     workspace.write("s.py", "import os, time\nprint(os.getpid())\ntime.sleep(600)\n")
     command = [sys.executable, "-m", "reprobundle", "capture", "-o", "bundle.zip", "s.py"]
@@ -146,6 +154,7 @@ def test_ctrl_c_ends_the_script_and_keeps_the_bundle(workspace):
         (["-m", "no_such_module"], "no module named no_such_module"),
         (["--python", "/nowhere/python", "s.py"], "is not a program"),
         (["-o", "absent/bundle.zip", "s.py"], "cannot write into absent"),
+        (["s.py", "\udcff"], "is not valid text"),
         (["-o", "s.py", "s.py"], "is not a .zip"),
     ],
 )

@@ -10,7 +10,7 @@ from reprobundle.bundle.model.manifest import Command
 from reprobundle.runtimes import events
 
 _SECRET_FILE = re.compile(r"\.env(\..*)?|.*\.(pem|key|p12)|id_(rsa|dsa|ecdsa|ed25519)|\.?netrc|(.*[._-])?token(\.txt)?")
-_UNPORTABLE_NAME = re.compile(r"[\\\x00-\x1f\udc80-\udcff]")
+_UNPORTABLE_NAME = re.compile(r"[\\\x00-\x1f]")
 
 
 @dataclass(frozen=True)

@@ -132,7 +132,7 @@ def _first_run(
 
 
 def _risks(seen: events.Events, project: Project, first: Recording) -> list[str]:
-    risks = [f"it wrote to {path}" for path in project.written_elsewhere[:3]]
+    risks = [f"it wrote to {', '.join(project.written_elsewhere[:3])}"] if project.written_elsewhere else []
     if seen.noted("connected"):
         risks.append("it used the network")
     if first.run.ending.kind == "timeout" and first.run.used_gpu:

@@ -76,6 +76,9 @@ def capture(
     script, arguments = (None, list(command)) if module else (_script(command), list(command[1:]))
     if module and not all(part.isidentifier() for part in module.split(".")):
         raise BadInputError(f"{module!r} is not a module name. For a file, leave out -m.")
+    for argument in command:
+        if argument != argument.encode(errors="replace").decode():
+            raise BadInputError(f"{argument!r} is not valid text, so a bundle cannot hold it. Pass it in a file.")
     output = _output(output, module or Path(script or "").stem)
     request = session.Request(
         script=script,

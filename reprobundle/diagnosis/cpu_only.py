@@ -38,7 +38,9 @@ def examine_cpu(inquiry: Inquiry, cpu: Recording, why_no_gpu: str) -> None:
         failure = f"The script {describe_ending(cpu.run.ending)} on the CPU."
         inquiry.add(
             obstacle(cpu)
-            or inconclusive(failure, "Capture it on the machine with the GPU.", **at(cpu.run.ending.place))
+            or inconclusive(
+                failure, "Fix that error or, if it is what you report, capture with a GPU.", **at(cpu.run.ending.place)
+            )
         )
     elif not inquiry.suspects and not inquiry.findings:
         inquiry.add(_unseeded(lab, cpu, audited) or _nothing_to_compare(why_no_gpu))

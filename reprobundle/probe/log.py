@@ -28,7 +28,8 @@ class Log:
         return os.getpid() != self._owner
 
     def emit(self, event: str, **fields: Any) -> None:
-        os.write(self._events, (json.dumps({"event": event, **fields}) + "\n").encode())
+        line = json.dumps({"event": event, **fields}, ensure_ascii=False) + "\n"
+        os.write(self._events, line.encode(errors="replace"))  # messages and paths can hold undecodable bytes
 
     def store(self, data: bytes) -> tuple[int, int]:
         """Keep raw bytes, and return their start and end for an event to refer to."""
