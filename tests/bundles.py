@@ -3,9 +3,9 @@
 import hashlib
 import json
 import zipfile
+from pathlib import Path
 
-from conftest import REPOSITORY
-
+REPOSITORY = Path(__file__).resolve().parent.parent
 RECORDED = REPOSITORY / "tests/recorded"
 
 

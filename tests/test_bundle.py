@@ -4,8 +4,7 @@ import sys
 
 import jsonschema
 import pytest
-from bundles import RECORDED, accusations, rewrite
-from conftest import REPOSITORY
+from bundles import RECORDED, REPOSITORY, accusations, rewrite
 
 from reprobundle.bundle import schema
 from reprobundle.bundle.read import open_bundle

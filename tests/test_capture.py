@@ -7,7 +7,7 @@ import zipfile
 
 import pytest
 import torch
-from conftest import REPOSITORY
+from bundles import REPOSITORY
 
 PROJECT = {
     "train.py": """

@@ -6,8 +6,7 @@ import numpy as np
 import pytest
 import safetensors.numpy
 import torch
-from bundles import RECORDED, accusations, rewrite
-from conftest import REPOSITORY
+from bundles import RECORDED, REPOSITORY, accusations, rewrite
 
 EXPECTED = {
     name: case

@@ -3,7 +3,7 @@
 import textwrap
 
 import pytest
-from conftest import REPOSITORY
+from bundles import REPOSITORY
 
 START = 'import torch\ndev = "cuda" if torch.cuda.is_available() else "cpu"\ntorch.manual_seed(0)\n'
 TANH = "print(torch.ones(3, device=dev).tanh().tolist())"

@@ -65,6 +65,10 @@ HEALTHY = {
     "layer norm": lambda: called(aten.native_layer_norm.default, normal(4, 32) + 5, [32], normal(32), normal(32), 1e-5),
     "cancellation": lambda: called(aten.sub.Tensor, torch.tensor([1.0000001]), torch.tensor([1.0])),
     "nearest on a boundary": lambda: called(aten.upsample_nearest1d.default, normal(1, 1, 5), [3], 0.6),
+    "resampling gradient": lambda: called(
+        aten.upsample_bilinear2d_backward.default, normal(1, 1, 701, 701), [701, 701], [1, 1, 300, 300], False
+    ),
+    "bfloat16 window": lambda: called(aten.hann_window.default, 5000, dtype=torch.bfloat16),
     "in place": lambda: called(aten.add_.Tensor, normal(5), normal(5), alpha=0.3),
     "out=": lambda: called(aten.sin.out, normal(5), out=torch.empty(5)),
     "foreach": lambda: called(aten._foreach_mul_.Scalar, [normal(5), normal(3)], 0.999),
@@ -87,6 +91,27 @@ def test_a_healthy_call_passes_and_one_halved_element_does_not(name):
 @pytest.mark.parametrize("name", ["long matmul", "convolution", "gelu in its tail", "layer norm", "fft"])
 def test_float32_that_went_through_float16_is_wrong(name):
     assert judge(spoiled(HEALTHY[name](), lambda output: output.half().float())).kind == "wrong"
+
+
+def test_among_many_elements_none_is_accused_because_its_trials_happened_to_be_calm():
+    a, b, c = (normal(200_000, dtype=torch.bfloat16) for _ in range(3))
+    operator = describe(aten._foreach_addcmul.Scalar)
+    rounded_at_each_step = {"0.0": a + b * c * 0.37}
+    assert judge(Call(operator, operator.bind(([a], [b], [c], 0.37), {}), rounded_at_each_step, "sm_90")).kind == "ok"
+
+
+def test_denormal_float16_totals_may_lose_a_place_at_each_step():
+    terms, index = torch.full((8,), 3e-8).double(), torch.zeros(8, dtype=torch.long)
+    call = called(
+        aten.index_add.default,
+        torch.zeros(1).half(),
+        0,
+        index,
+        (terms * 2).half(),
+        alpha=0.4,
+        returned=torch.zeros(1).half(),
+    )
+    assert judge(call).low_precision == "float16, also for running totals"
 
 
 def test_tf32_is_precision_only_where_it_is_allowed():
@@ -141,6 +166,15 @@ def test_an_eigenvector_may_change_sign_but_not_direction():
     values, vectors = torch.linalg.eigh(matrix)
     assert judge(called(aten._linalg_eigh.default, matrix, returned=(values, -vectors))).kind == "unspecified"
     assert judge(called(aten._linalg_eigh.default, matrix, returned=(values, vectors.flip(1)))).kind == "wrong"
+
+
+@pytest.mark.parametrize(
+    ("overload", "option"), [(aten._linalg_svd.default, {"compute_uv": False}), (aten.linalg_qr.default, {"mode": "r"})]
+)
+def test_a_factorisation_is_judged_without_its_vectors_too(overload, option):
+    call = called(overload, normal(5, 3), **option)
+    assert judge(call).kind == "ok"
+    assert judge(replace(call, outputs={**call.outputs, "1": halve_largest(call.outputs["1"].clone())})).kind == "wrong"
 
 
 def test_any_one_of_several_writes_may_win():

@@ -31,6 +31,9 @@ SPREADS = 8
 NARROW_SPREADS = 4
 NARROW_PRODUCT_SPREADS = 3
 TRIAL_ROUNDS = (2, 4, 10)
+# Among this many elements, some have hardly moved in ten rounds by chance alone.
+MANY_ELEMENTS = 1000
+ROUNDS_FOR_MANY = 40
 
 # Its 16-bit matrix units flush denormals, and its float16 backward passes go through bfloat16.
 _MI200 = "gfx90a"
@@ -158,7 +161,8 @@ class Bounds:
             # The CPU's fallback kernels also add in the narrow type, as a GPU's do if the script asks.
             asked = self._call.relaxed and label == "float16"
             if self._operator.name in ACCUMULATORS or self._call.architecture == "cpu" or asked:
-                allowed = allowed + eps * terms / 2 * magnitude
+                # Among denormals, each step can lose a whole last place however small its term is.
+                allowed = allowed + eps * (terms / 2 * magnitude + (terms + 4) * torch.finfo(self._call.narrowest).tiny)
                 yield allowed, f"{label}, also for running totals"
         if self._on_mi200_matrix_unit:
             tiny = torch.finfo(self._call.narrowest).tiny
@@ -216,12 +220,18 @@ class Bounds:
             terms = self._inputs_per_output(name)
             growth = max(8 * math.sqrt(terms), terms / 8 * (self._call.architecture == "cpu"))
             scale = GENERAL_ULPS * (size + _typical(size)) + growth * size
+            if "upsample" in operator.name and "nearest" not in operator.name and size.numel():
+                # The weights come from float coordinates, whose rounding grows with the image.
+                longest = max(max(tensor.shape[2:]) for tensor in (size, *self._call.float_inputs))
+                scale = scale + 2 * longest * size.max()
         allowed = allowed + self._eps * scale
         yield allowed, ""
 
+        elements = sum(output.numel() for output in self._reference.values())
+        trial_rounds = (*TRIAL_ROUNDS, ROUNDS_FOR_MANY) if elements >= MANY_ELEMENTS else TRIAL_ROUNDS
         # Nudged inputs do not show the rounding of a long sum's running total.
         spreads = max(SPREADS, math.sqrt(self._inputs_per_output(name)) / 4 * (operator.kind is Kind.GENERAL))
-        for rounds in TRIAL_ROUNDS:
+        for rounds in trial_rounds:
             wider = allowed + spreads * self._spread(name, 4 * self._eps, rounds, narrow=False)
             yield wider, ""
             if self._call.outputs[name].dtype in HALF_TYPES:
@@ -230,8 +240,10 @@ class Bounds:
         is_statistic = "_norm" in operator.name and self._call.outputs[name].dtype == torch.float32
         for label, eps in [] if is_statistic and "backward" not in operator.name else self._narrow_types():
             floor = self._whole(size) if operator.kind is Kind.NORMWISE else size
+            if operator.name.endswith("_window"):  # built in their own dtype from a phase of up to 4 pi
+                floor = 4 * self._whole(size)
             yield wider + 2 * eps * floor, label
-            for rounds in TRIAL_ROUNDS:
+            for rounds in trial_rounds:
                 spread = self._spread(name, eps / 2, rounds, narrow=True)
                 yield wider + 2 * eps * floor + NARROW_SPREADS * spread, label
             if label != "TF32" and self._gathers_gradient_in_place:

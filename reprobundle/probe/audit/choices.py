@@ -42,7 +42,8 @@ def choice_in(call: Call, reference: Outputs) -> Choice | None:
         return Choice("which of several writes to one index wins", (0,), _keeps_one_write)
     if name in ("linalg_eig", "_linalg_eigvals", "linalg_eigvals") and len(reference) == 1:
         return Choice("the order of eigenvalues", (0,), _same_spectrum)
-    return _FACTORISATIONS.get(name) if len(reference) > 1 else None
+    # Without its vectors, a factorisation has one right answer.
+    return _FACTORISATIONS.get(name) if len(reference) == len(call.outputs) else None
 
 
 def _same(one: Tensor, other: Tensor) -> bool:
@@ -172,6 +173,8 @@ def _svd(call: Call, matrix: Tensor, left: Tensor, values: Tensor, right: Tensor
 
 
 def _qr(call: Call, matrix: Tensor, q: Tensor, r: Tensor) -> bool:
+    if call.arguments.get("mode") == "r":
+        return _same(r, r.triu()) and _near(call, r.mH @ r, matrix.mH @ matrix)
     return _same(r, r.triu()) and _orthonormal(call, q) and _near(call, q @ r, matrix)
 
 

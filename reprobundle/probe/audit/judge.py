@@ -136,7 +136,9 @@ def _zeros_differ_in_sign(call: Call, actual: torch.Tensor, reference: torch.Ten
 def _judge_choice(call: Call, choice: Choice, reference: Outputs) -> Judgement:
     outputs = [call.outputs[name] for name in reference]
     if not choice.is_valid(call, outputs, list(reference.values())):
-        name = list(reference)[choice.open_outputs[0]]
+        name = max(
+            (list(reference)[position] for position in choice.open_outputs), key=lambda each: reference[each].numel()
+        )
         actual = call.outputs[name]
         error = errors(actual, reference[name])
         failing = error >= error.max() / 2 if error.numel() else error > 0

@@ -1,6 +1,6 @@
 """Replays of bundles from a real GPU, on the simulated one."""
 
-from conftest import REPOSITORY
+from bundles import REPOSITORY
 
 POOLING = REPOSITORY / "tests/recorded/avg_pool_channels_last_grad.zip"
 
