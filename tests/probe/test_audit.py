@@ -94,10 +94,11 @@ def test_float32_that_went_through_float16_is_wrong(name):
 
 
 def test_among_many_elements_none_is_accused_because_its_trials_happened_to_be_calm():
-    a, b, c = (normal(200_000, dtype=torch.bfloat16) for _ in range(3))
+    b, c = (normal(400_000, dtype=torch.bfloat16) for _ in range(2))
+    a = (-b.double() * c * 0.75).bfloat16()
     operator = describe(aten._foreach_addcmul.Scalar)
-    rounded_at_each_step = {"0.0": a + b * c * 0.37}
-    assert judge(Call(operator, operator.bind(([a], [b], [c], 0.37), {}), rounded_at_each_step, "sm_90")).kind == "ok"
+    call = Call(operator, operator.bind(([a], [b], [c], 0.75), {}), {"0.0": a + b * c * 0.75}, "sm_90")
+    assert judge(call).kind == "ok"
 
 
 def test_denormal_float16_totals_may_lose_a_place_at_each_step():
