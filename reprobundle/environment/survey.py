@@ -100,7 +100,7 @@ def examine(runtime: Runtime, time_limit: float) -> Survey:
         seen = events.read(outcome)
     machine, readings, steps = seen.last(events.Machine), seen.last(events.Readings), trials.read_steps(seen, outcome)
     if machine is None or readings is None or "import" not in steps:
-        last_words = outcome.stderr.strip().rpartition("\n")[2] or f"exit status {outcome.status}"
+        last_words = outcome.last_words or f"exit status {outcome.status}"
         raise BadInputError(
             f"{runtime.name} gave no answer within {time_limit:g} s. Allow it more time, or check that it starts."
             if outcome.timed_out

@@ -8,12 +8,12 @@ import time
 from typing import Any, Callable
 
 import torch
-from torch.utils._python_dispatch import TorchDispatchMode
 
 from . import switches
 from .audit.auditor import Auditor
 from .calls import CPU, Arguments, device_of, outputs_of, run_on_cpu
 from .context import Locator
+from .dispatch_modes import EagerMode
 from .draws import draw_on_cpu
 from .hazards import Hazards
 from .hooks import Function, after_import, enter_everywhere, own_work, wrap
@@ -53,14 +53,10 @@ def _inference_mode_as_no_grad() -> None:
     wrap(torch.inference_mode, "__exit__", lambda original, context, *_: torch._C._set_grad_enabled(context.had_grad))
 
 
-class _Mode(TorchDispatchMode):
+class _Mode(EagerMode):
     def __init__(self, interceptor: Interceptor) -> None:
         super().__init__()
         self._interceptor = interceptor
-
-    @classmethod
-    def _should_skip_dynamo(cls) -> bool:
-        return False  # these runs are eager, so there is no need to import dynamo
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}

@@ -27,6 +27,11 @@ def is_plain(tensor: torch.Tensor) -> bool:
     return not (wrapped or special or torch._C._functorch.is_functorch_wrapped_tensor(tensor))
 
 
+def is_expanded(tensor: torch.Tensor) -> bool:
+    """Whether several of its elements are one place in memory."""
+    return any(step == 0 and size > 1 for size, step in zip(tensor.shape, tensor.stride()))
+
+
 def tensors_in(value: Any) -> Iterator[torch.Tensor]:
     if isinstance(value, torch.Tensor):
         yield value

@@ -70,6 +70,6 @@ def _run_judge(accused: list[tuple[Recording, Observation]], runtime: Runtime) -
         job = Job(Plan("judge", suspects=suspects), _TIME_LIMIT, Path(folder))
         with progress.step(f"judging {count(len(suspects), 'recorded call')} again"), runtime.execute(job) as outcome:
             judged = list(events.read(outcome).all(events.Judged))
-    last_words = outcome.stderr.strip().rpartition("\n")[2] or "it ended early"
+    last_words = outcome.last_words or "it ended early"
     unreached = events.Judged("unaudited", f"the judge did not run in {runtime.name} ({last_words})", None, False)
     return (judged + [unreached] * len(suspects))[: len(suspects)]

@@ -37,6 +37,10 @@ class Outcome:
     timed_out: bool = False
     interrupted: bool = False
 
+    @property
+    def last_words(self) -> str:
+        return self.stderr.strip().rpartition("\n")[2]
+
 
 class Runtime(Protocol):
     @property

@@ -17,7 +17,7 @@ from ..operators import Kind, Operator
 from ..places import library_caller
 from ..plan import Plan
 from ..results import ResultRecorder
-from ..tensors import is_inexact, is_plain, map_tensors, raw_bytes, tensors_in
+from ..tensors import is_expanded, is_inexact, is_plain, map_tensors, raw_bytes, tensors_in
 from . import evidence
 from .decisions import decision_in
 from .judge import judge
@@ -195,8 +195,7 @@ def _identical(one: Call, other: Call, names: Any = None) -> bool:
 def _overwrite(outputs: Outputs, reference: Outputs) -> None:
     for name, values in reference.items():
         target = outputs[name]
-        expanded = any(step == 0 and size > 1 for size, step in zip(target.shape, target.stride()))
-        if values.numel() == target.numel() and not expanded:
+        if values.numel() == target.numel() and not is_expanded(target):
             target.copy_(values.to(target.dtype).reshape(target.shape))
 
 

@@ -8,8 +8,8 @@ from typing import Any, Callable
 
 import torch
 from torch import Tensor
-from torch.utils._python_dispatch import TorchDispatchMode
 
+from ..dispatch_modes import EagerMode
 from ..operators import Kind, Operator, describe
 from ..tensors import tensors_in
 from . import noise
@@ -88,15 +88,11 @@ def _as_a_sum(call: Call, shape: torch.Size, index: tuple[int, ...]) -> float | 
     return total + arguments["beta"] * float(added[0].expand(shape)[index]) if arguments.get("beta") else total
 
 
-class _Census(TorchDispatchMode):
+class _Census(EagerMode):
     def __init__(self) -> None:
         super().__init__()
         self.names: set[str] = set()
         self.narrow = False
-
-    @classmethod
-    def _should_skip_dynamo(cls) -> bool:
-        return False
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         if describe(func).kind is not Kind.INERT:

@@ -8,7 +8,7 @@ import torch
 
 from ..calls import extent
 from ..operators import LONG_PRODUCTS, UNFUSED, Kind
-from ..tensors import is_inexact, storage_id, tensors_in
+from ..tensors import is_expanded, is_inexact, storage_id, tensors_in
 from .definitions.attention import mask_of
 from .reference import wide_dtype
 from .subject import Call
@@ -60,7 +60,7 @@ def _inputs_behind(call: Call, failing: torch.Tensor) -> list[torch.Tensor]:
 def _overlaps(call: Call) -> bool:
     written = [tensor for name in call.operator.written for tensor in tensors_in(call.arguments[name])]
     for target in written:
-        if any(step == 0 and size > 1 for size, step in zip(target.shape, target.stride())):
+        if is_expanded(target):
             return True
         for other in tensors_in(call.arguments):
             if other is target or storage_id(other) != storage_id(target):

@@ -8,9 +8,9 @@ from typing import Any, Iterator
 
 import torch
 import torch._decomp
-from torch.utils._python_dispatch import TorchDispatchMode
 
 from ..calls import Outputs
+from ..dispatch_modes import EagerMode
 from ..operators import MASK_ARGUMENTS, Kind, describe
 from ..tensors import is_inexact, map_tensors
 from .reference import definition, evaluate
@@ -64,14 +64,10 @@ class Shaker:
         return value
 
 
-class _ShakeEachStep(TorchDispatchMode):
+class _ShakeEachStep(EagerMode):
     def __init__(self, shaker: Shaker) -> None:
         super().__init__()
         self._shaker = shaker
-
-    @classmethod
-    def _should_skip_dynamo(cls) -> bool:
-        return False
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         returned = func(*args, **(kwargs or {}))
