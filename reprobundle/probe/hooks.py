@@ -73,7 +73,7 @@ def hide_from_dynamo(dynamo: Any) -> None:
     global _dynamo, _is_dynamo_compiling
     torch = sys.modules["torch"]
     _dynamo = torch._C._dynamo.eval_frame
-    _is_dynamo_compiling = getattr(getattr(torch, "compiler", None), "is_dynamo_compiling", dynamo.is_compiling)
+    _is_dynamo_compiling = getattr(getattr(torch, "compiler", None), "is_dynamo_compiling", None) or dynamo.is_compiling
     for code in _wrapper_code:
         dynamo.eval_frame.skip_code(code)
 
