@@ -6,7 +6,7 @@ import shutil
 from dataclasses import dataclass
 from pathlib import Path
 
-from reprobundle.bundle.model.manifest import Command
+from reprobundle.bundle.model.command import Command
 from reprobundle.runtimes import events
 
 _SECRET_FILE = re.compile(r"\.env(\..*)?|.*\.(pem|key|p12)|id_(rsa|dsa|ecdsa|ed25519)|\.?netrc|(.*[._-])?token(\.txt)?")

@@ -13,11 +13,11 @@ from reprobundle import __version__, progress
 from reprobundle.bundle.contents import Bundle, Recording
 from reprobundle.bundle.model.manifest import Manifest, Seeds
 from reprobundle.bundle.model.runs import Experiment
-from reprobundle.bundle.write import write_bundle
+from reprobundle.capture.diagnosing import diagnosed
 from reprobundle.capture.project import Project, gather
-from reprobundle.diagnosis.environment import Checked, verdict_at_once, with_explanation, with_warnings
-from reprobundle.diagnosis.lab import Lab
-from reprobundle.diagnosis.verdict import diagnose
+from reprobundle.capture.saving import Destination
+from reprobundle.diagnosis.effort import Effort
+from reprobundle.diagnosis.environment import Checked, verdict_at_once, with_warnings
 from reprobundle.environment.survey import TIME_LIMIT, Survey, survey
 from reprobundle.errors import BadInputError
 from reprobundle.probe.plan import Plan
@@ -34,7 +34,8 @@ class Request:
     module: str | None
     arguments: list[str]
     python: str
-    output: Path
+    destination: Destination
+    effort: Effort
     include: list[Path]
     seed: int | None
     timeout: float | None
@@ -43,6 +44,8 @@ class Request:
 
 def capture(request: Request, may_repeat: Callable[[list[str]], bool]) -> Manifest:
     """`may_repeat` is asked, with the reasons, before a script whose effects a scratch copy cannot hold runs again."""
+    if request.script:
+        request.destination.check_script(Path(request.script))
     runtime = HostRuntime(request.python)
     machine = survey(runtime)
     with tempfile.TemporaryDirectory(prefix="reprobundle-") as folder:
@@ -50,11 +53,11 @@ def capture(request: Request, may_repeat: Callable[[list[str]], bool]) -> Manife
         first, checked = bundle.recordings[0], Checked(bundle.manifest.environment)
         if verdict := verdict_at_once(checked, first.run, "replayed"):
             manifest = replace(bundle.manifest, verdict=with_warnings(verdict, checked, first.run))
-            return write_bundle(Bundle(manifest, [first], bundle.files), request.output)
-        written = write_bundle(bundle, request.output)
+            return request.destination.save(Bundle(manifest, [first], bundle.files))
+        written = request.destination.save(bundle)
         if request.quick or first.run.ending.kind == "interrupted" or (risks and not may_repeat(risks)):
             return written
-        progress.say(f"saved {request.output}. Diagnosing on copies of the files; Ctrl-C stops and keeps the bundle.")
+        progress.say(f"saved {request.destination.path}. Diagnosing on copies; Ctrl-C stops and keeps the bundle.")
 
         manifest = bundle.manifest
         runner = ScriptRunner(
@@ -66,17 +69,7 @@ def capture(request: Request, may_repeat: Callable[[list[str]], bool]) -> Manife
             variables=_hash_seed(),
             read_only=[str(project.root), os.getcwd()],
         )
-        lab = Lab([first], runner, ("cpu", "gpu") if machine.torch.gpus else ("cpu",))
-        try:
-            verdict = with_explanation(diagnose(lab, manifest, "replayed"), checked, first.run)
-            manifest = replace(manifest, verdict=with_warnings(verdict, checked, first.run))
-        except KeyboardInterrupt:
-            progress.say("diagnosis stopped. The bundle holds the runs so far.")
-        except Exception as error:  # the bundle is worth attaching without a verdict
-            if os.environ.get("REPROBUNDLE_DEBUG"):
-                raise
-            progress.say(f"the diagnosis failed ({error!r}). The bundle holds the runs so far; please report this.")
-        return write_bundle(Bundle(manifest, lab.recordings, bundle.files), request.output)
+        return request.destination.save(diagnosed(bundle, runner, request.effort))
 
 
 def _hash_seed() -> dict[str, str]:

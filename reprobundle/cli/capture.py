@@ -1,12 +1,15 @@
 import os
-import shlex
 import sys
 from pathlib import Path
+from typing import Any
 
 import click
 
 from reprobundle import progress
+from reprobundle.cli.effort import effort_options
 from reprobundle.cli.options import SECONDS
+from reprobundle.cli.saving import announce, destination, saving_options
+from reprobundle.diagnosis.effort import Effort
 from reprobundle.errors import BadInputError
 
 
@@ -24,12 +27,7 @@ class _PythonLikeCommand(click.Command):
 
 
 @click.command(cls=_PythonLikeCommand, context_settings={"allow_interspersed_args": False})
-@click.option(
-    "-o",
-    "--output",
-    type=click.Path(dir_okay=False, path_type=Path),
-    help="The bundle to write. [default: SCRIPT.repro.zip]",
-)
+@saving_options
 @click.option("-m", "module", metavar="MODULE", help="Run a module instead of a script, as python -m does.")
 @click.option("--quick", is_flag=True, help="Stop after the first run, with no diagnosis.")
 @click.option(
@@ -53,9 +51,9 @@ class _PythonLikeCommand(click.Command):
 @click.option(
     "--yes", "-y", is_flag=True, help="Repeat the script even if it wrote elsewhere, used the network or hung."
 )
+@effort_options
 @click.argument("command", nargs=-1, metavar="SCRIPT [ARGS]...", type=click.UNPROCESSED)
 def capture(
-    output: Path | None,
     module: str | None,
     quick: bool,
     python: str | None,
@@ -63,14 +61,12 @@ def capture(
     include: tuple[Path, ...],
     timeout: float | None,
     yes: bool,
+    effort: Effort,
     command: tuple[str, ...],
+    **saving: Any,
 ) -> None:
     """Run a script, diagnose it, and write a bundle."""
-    from reprobundle.bundle.write import ATTACHMENT_LIMIT
     from reprobundle.capture import session
-    from reprobundle.reports.contents import render_contents
-    from reprobundle.reports.terminal import render_verdict
-    from reprobundle.reports.text import size
     from reprobundle.runtimes.host import find_python
 
     script, arguments = (None, list(command)) if module else (_script(command), list(command[1:]))
@@ -79,27 +75,19 @@ def capture(
     for argument in command:
         if argument != argument.encode(errors="replace").decode():
             raise BadInputError(f"{argument!r} is not valid text, so a bundle cannot hold it. Pass it in a file.")
-    output = _output(output, module or Path(script or "").stem)
     request = session.Request(
         script=script,
         module=module,
         arguments=arguments,
         python=find_python(python),
-        output=output,
+        destination=destination(module or Path(script or "").stem, **saving),
+        effort=effort,
         include=list(include),
         seed=seed,
         timeout=timeout,
         quick=quick,
     )
-    manifest = session.capture(request, lambda risks: yes or _ask(risks))
-
-    if manifest.verdict:
-        click.echo(f"\n{render_verdict(manifest.verdict)}", err=True)
-    written = output.stat().st_size
-    click.echo(f"\nWrote {output} ({size(written)})\n{render_contents(manifest)}", err=True)
-    if written >= ATTACHMENT_LIMIT:
-        progress.say(f"GitHub takes attachments under {size(ATTACHMENT_LIMIT)}. Use smaller inputs, or share a link.")
-    click.echo(f"\nAttach it to your issue. A maintainer runs: reprobundle replay {shlex.quote(output.name)}", err=True)
+    announce(session.capture(request, lambda risks: yes or _ask(risks)), request.destination)
 
 
 def _script(command: tuple[str, ...]) -> str:
@@ -111,15 +99,6 @@ def _script(command: tuple[str, ...]) -> str:
     if not os.path.isfile(script):
         raise BadInputError(f"{script} is not a file. Give the path of a Python script, or a module with -m.")
     return script
-
-
-def _output(given: Path | None, name: str) -> Path:
-    output = given or Path(f"{name}.repro.zip")
-    if not os.access(output.parent, os.W_OK):
-        raise BadInputError(f"cannot write into {output.parent}. Create that folder, or choose another with -o.")
-    if output.exists() and output.stat().st_size and output.suffix != ".zip":
-        raise BadInputError(f"{output} exists and is not a .zip. Choose another name with -o.")
-    return output
 
 
 def _ask(risks: list[str]) -> bool:

@@ -6,8 +6,9 @@ from pathlib import Path
 
 from reprobundle import __version__, progress
 from reprobundle.bundle.contents import Bundle
+from reprobundle.bundle.model.command import Command
 from reprobundle.bundle.model.environment import Environment
-from reprobundle.bundle.model.manifest import Command, HubModel, Manifest, Seeds
+from reprobundle.bundle.model.manifest import HubModel, Manifest, Seeds
 from reprobundle.bundle.write import write_bundle
 from reprobundle.errors import BadInputError, ReprobundleError
 from reprobundle.importing.environment import describe

@@ -8,7 +8,7 @@ from typing import Any
 
 @dataclass(frozen=True)
 class Plan:
-    task: str  # facts, run or judge
+    task: str  # facts, run, judge or minimize
     out: str = ""
     script: str | None = None
     module: str | None = None
@@ -20,6 +20,9 @@ class Plan:
     keep_inputs: bool = False
     include: list[str] = field(default_factory=list)
     read_only: list[str] = field(default_factory=list)
+    full_audit: bool = False
+    extract: str = ""  # the operator whose faulty call is to be kept whole
+    seconds: float = 0.0  # for minimizing
     suspects: list[dict[str, Any]] = field(default_factory=list)
 
     def has(self, kind: str) -> bool:

@@ -28,6 +28,10 @@ def main(plan_file: str) -> None:
         from .audit.evidence import judge_again
 
         judge_again(plan.suspects, log)
+    elif plan.task == "minimize":
+        from .minimize.search import minimize
+
+        minimize(plan, log)
     else:
         _run(plan, log)
 

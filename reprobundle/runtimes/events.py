@@ -7,9 +7,10 @@ from typing import Annotated, Any, Literal, TypeVar
 import msgspec
 from msgspec import Meta, Struct, field
 
-from reprobundle.bundle.model.audit import Fault, Kind, Observation, OperatorName, Value
+from reprobundle.bundle.model.audit import Fault, Kind, Observation, OperatorName, Reading, Value
 from reprobundle.bundle.model.base import Count, Layout, Place, Side
 from reprobundle.bundle.model.environment import Gpu, System, TorchBuild
+from reprobundle.bundle.model.reproducer import Reproducer
 from reprobundle.bundle.model.runs import OpenCall, Site
 from reprobundle.environment.packages import Distribution
 from reprobundle.errors import ReprobundleError
@@ -136,6 +137,7 @@ class Tally(Event, frozen=True):
     calls: Count
     audited: Count
     counts: list[tuple[Count, Count]]  # hits and calls, for each observation in turn
+    readings: list[Reading] = field(default_factory=list)
 
 
 class Failed(Event, frozen=True):
@@ -148,6 +150,17 @@ class Judged(Event, frozen=True):
     detail: str
     fault: Fault | None
     blames_cpu: bool
+
+
+class Extracted(Event, frozen=True):
+    call: StoredCall
+
+
+class Minimized(Event, frozen=True):
+    """Each one is smaller than the last. With no reproducer, `problem` says why."""
+
+    reproducer: Reproducer | None
+    problem: str = ""
 
 
 class Read(Event, frozen=True):
@@ -174,7 +187,7 @@ class Running(Struct, frozen=True):
 
 AnyEvent = (
     Machine | Torch | Installed | Readings | Library | Began | Tried | Raised | Seeded | Compiled | GpuStarted | State
-    | Left | Observed | Tally | Failed | Judged | Read | Wrote | Noted
+    | Left | Observed | Tally | Failed | Judged | Extracted | Minimized | Read | Wrote | Noted
 )  # fmt: skip
 Wanted = TypeVar("Wanted", bound=Event)
 _decoder: msgspec.json.Decoder[Any] = msgspec.json.Decoder(AnyEvent)

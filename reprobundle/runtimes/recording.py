@@ -118,7 +118,7 @@ class RunReader:
                     evidence=self._keep(event.stored) if event.stored else None,
                 )
             )
-        return Watch(tally.calls, tally.audited, observations)
+        return Watch(tally.calls, tally.audited, observations, tally.readings)
 
     def _keep(self, call: events.StoredCall) -> Evidence:
         storages = {

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from reprobundle import progress
 from reprobundle.bundle.contents import Recording
-from reprobundle.bundle.model.manifest import Command
+from reprobundle.bundle.model.command import Command
 from reprobundle.bundle.model.runs import Experiment
 from reprobundle.probe.plan import Plan
 from reprobundle.reports.experiments import describe_experiment
@@ -38,8 +38,13 @@ class ScriptRunner:
     timeout: float
     variables: Mapping[str, str] = field(default_factory=dict)
     read_only: list[str] = field(default_factory=list)
+    full_audit: bool = False
 
     def __call__(self, experiment: Experiment) -> Recording:
+        with progress.step(describe_experiment(experiment)), self.runtime.execute(self.job(experiment)) as outcome:
+            return RunReader(outcome, events.read(outcome), outcome.root).recording(experiment)
+
+    def job(self, experiment: Experiment) -> Job:
         command = self.command
         plan = Plan(
             "run",
@@ -51,9 +56,10 @@ class ScriptRunner:
             instrument=experiment.instrument,
             changes=[[change.kind, change.target] for change in experiment.changes],
             read_only=self.read_only,
+            full_audit=self.full_audit,
         )
         audits = experiment.instrument == "audit" or plan.has("exact_rounding")
-        job = Job(
+        return Job(
             plan,
             timeout=self.timeout * (AUDIT_TIME_FACTOR if audits else 1),
             files=self.files,
@@ -61,5 +67,3 @@ class ScriptRunner:
             python_path=command.python_path,
             variables=run_variables(self.seed, experiment.side, self.variables),
         )
-        with progress.step(describe_experiment(experiment)), self.runtime.execute(job) as outcome:
-            return RunReader(outcome, events.read(outcome), outcome.root).recording(experiment)

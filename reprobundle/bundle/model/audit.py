@@ -2,6 +2,8 @@
 
 from typing import Annotated, Literal
 
+from msgspec import Meta, field
+
 from reprobundle.bundle.model.base import Count, Layout, Place, Record, RelativePath, Side, about, matching
 
 OperatorName = Annotated[str, matching(r"\w+\.\w+\.\w+")]
@@ -49,6 +51,19 @@ class Evidence(Record, frozen=True):
     architecture: Annotated[str, about("The chip that ran it, or cpu.")]
 
 
+Ratio = Annotated[float, Meta(ge=0, le=1e30)]
+
+
+class ErrorMap(Record, frozen=True):
+    """Where an output is wrong. Its last dimension longer than 1 gives the columns, and the others the rows."""
+
+    shape: Annotated[list[Count], about("The output's shape.")]
+    cells: Annotated[
+        Annotated[list[Annotated[list[Ratio], Meta(max_length=64)]], Meta(max_length=64)],
+        about("The largest error over its bound in each block. Over 1 is wrong, and 1e30 is beyond measure."),
+    ]
+
+
 class Fault(Record, frozen=True):
     """How far an output is from its reference."""
 
@@ -60,6 +75,7 @@ class Fault(Record, frozen=True):
     actual: Annotated[str, about("The operator's value there.")]
     times_bound: Annotated[float | None, about("That error over its bound, or null if exact or not finite.")]
     confirmed_by: Annotated[str | None, about("The independent reference that shows this side wrong, if any.")]
+    map: Annotated[ErrorMap | None, about("Where the errors lie, for a fault that has a bound.")] = None
 
 
 class Observation(Record, frozen=True):
@@ -78,9 +94,21 @@ class Observation(Record, frozen=True):
     evidence: Annotated[Evidence | None, about("For a wrong result, the call itself, unless it was too large.")] = None
 
 
+class Reading(Record, frozen=True):
+    """The call that came nearest to its bound, or went furthest beyond it, in one stretch of an audited run."""
+
+    call: Annotated[Count, about("Its position among the run's audited calls, from 0.")]
+    operator: Annotated[OperatorName, about("Such as aten.mm.default.")]
+    module: Annotated[str | None, about("The path of the torch.nn.Module that called it.")]
+    times_bound: Annotated[Ratio, about("Its error over its bound. Over 1 is wrong, and 1e30 is beyond measure.")]
+
+
 class Watch(Record, frozen=True):
     """The operators of a traced or audited run."""
 
     calls: Annotated[Count, about("Operator calls that computed something on the run's device.")]
     audited: Annotated[Count, about("How many of those were held against a reference.")]
     observations: Annotated[list[Observation], about("What stood out, in order of first occurrence.")]
+    readings: Annotated[list[Reading], about("Error against bound along the run, in at most 400 stretches.")] = field(
+        default_factory=list
+    )

@@ -2,20 +2,14 @@
 
 from typing import Annotated, Literal
 
-from reprobundle.bundle.model.base import Count, Record, RelativeFolder, RelativePath, Sha256, about, matching
+from msgspec import field
+
+from reprobundle.bundle.model.base import Count, Record, RelativePath, Sha256, about, matching
+from reprobundle.bundle.model.command import Command
 from reprobundle.bundle.model.environment import Environment
+from reprobundle.bundle.model.reproducer import Reproducer
 from reprobundle.bundle.model.runs import Run, Seed
 from reprobundle.bundle.model.verdict import Verdict
-
-
-class Command(Record, frozen=True):
-    """What to run. Paths are relative to the bundle's files."""
-
-    script: Annotated[RelativePath | None, about("The script, or null for a module.")]
-    module: Annotated[Annotated[str, matching(r"\w+(?:\.\w+)*")] | None, about("The module given with -m, or null.")]
-    arguments: Annotated[list[Annotated[str, matching(r"[^\x00]*")]], about("The script's arguments.")]
-    folder: Annotated[RelativeFolder, about("The working directory.")]
-    python_path: Annotated[list[RelativeFolder], about("Other folders that local modules were imported from.")]
 
 
 class HubFile(Record, frozen=True):
@@ -64,3 +58,6 @@ class Manifest(Record, frozen=True, kw_only=True):
     runs: Annotated[list[Run], about("The reporter's runs. The first is the one in their own folder.")]
     verdict: Annotated[Verdict | None, about("The diagnosis on the reporter's machine, or null if none was made.")]
     members: Annotated[dict[RelativePath, Member], about("Every other file in the archive.")]
+    reproducers: Annotated[list[Reproducer], about("One call for each wrong or crashing operator.")] = field(
+        default_factory=list
+    )

@@ -1,0 +1,1 @@
+"""Shrink one faulty call until a few lines of script show it."""
