@@ -12,6 +12,7 @@ from .log import Log
 from .tensors import layout, tensors_in
 
 _MOST_LAYOUTS = 12
+_MOST_READINGS = 400
 
 
 @dataclass(frozen=True)
@@ -35,6 +36,24 @@ class Ledger:
         self._hits: Counter[tuple[str, str, str, str]] = Counter()
         self.calls: Counter[tuple[str, str]] = Counter()
         self.audited = 0
+        self._readings: dict[int, dict[str, Any]] = {}
+        self._stretch = 1
+
+    def count_audited(self, sighting: Sighting, times_bound: float) -> None:
+        """Keep the worst call of each stretch. Stretches double in length whenever there are too many."""
+        if self.audited // self._stretch == _MOST_READINGS:
+            self._stretch *= 2
+            ascending = sorted(self._readings.values(), key=lambda reading: reading["times_bound"])
+            self._readings = {reading["call"] // self._stretch: reading for reading in ascending}
+        worst = self._readings.get(self.audited // self._stretch)
+        if worst is None or times_bound > worst["times_bound"]:
+            self._readings[self.audited // self._stretch] = {
+                "call": self.audited,
+                "operator": sighting.operator,
+                "module": sighting.context["module"],
+                "times_bound": times_bound,
+            }
+        self.audited += 1
 
     def has(self, kind: str, sighting: Sighting, detail: str = "") -> bool:
         return (kind, sighting.operator, sighting.device, detail) in self._hits
@@ -51,4 +70,5 @@ class Ledger:
                 calls=sum(count for (_, device), count in self.calls.items() if device == side),
                 audited=self.audited,
                 counts=[[hits, self.calls[operator, device]] for (_, operator, device, _), hits in self._hits.items()],
+                readings=[reading for _, reading in sorted(self._readings.items())],
             )

@@ -71,7 +71,7 @@ _NOT_NORMWISE = _names("linalg_cross linalg_vector_norm")
 # IEEE 754 rounds these once, however much their operands cancel.
 SINGLE_ROUNDING = _names("add div mul sub")
 # Series and fitted polynomials, which no library takes to the last bit.
-APPROXIMATED = _names("digamma i0 igamma igammac lgamma mvlgamma polygamma erfinv")
+_APPROXIMATED = _names("digamma i0 igamma igammac lgamma mvlgamma polygamma erfinv")
 # Long products overflow on the way to a result that fits.
 LONG_PRODUCTS = _names("_linalg_det cumprod index_reduce linalg_matrix_exp prod scatter_reduce")
 # PyTorch runs these as a chain of operators in the tensors' own dtype, on every device.
@@ -116,6 +116,25 @@ class Operator:
     @property
     def is_convolution(self) -> bool:
         return "convolution" in self.name or "conv_" in self.name
+
+    @property
+    def is_approximated(self) -> bool:
+        return self.name in _APPROXIMATED or self.name.startswith("special_")
+
+    @property
+    def interpolates(self) -> bool:
+        """Its weights come from float coordinates, whose rounding grows with the image."""
+        return "upsample" in self.name and "nearest" not in self.name
+
+    @property
+    def is_window(self) -> bool:
+        """It is built in its own dtype, from a phase of up to 4 pi."""
+        return self.name.endswith("_window")
+
+    @property
+    def keeps_statistics(self) -> bool:
+        """A normalisation returns its statistics in float32 precisely so as not to round them."""
+        return "_norm" in self.name and "backward" not in self.name
 
     @property
     def tf32_family(self) -> str | None:

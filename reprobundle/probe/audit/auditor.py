@@ -24,7 +24,7 @@ from .judge import judge
 from .noise import attempt
 from .reference import evaluate, wide_dtype
 from .snapshot import after_call, obstacle, run_again, spoiled_inputs
-from .subject import Call, Judgement
+from .subject import BEYOND_MEASURE, Call, Judgement, brief
 from .worker import Worker
 
 _REPEATS = 2
@@ -88,7 +88,7 @@ class Auditor:
                 judgement = self._worker.do(lambda: judge(call))
                 if audited and judgement.kind == "wrong":
                     self._ledger.calls[sighting.operator, sighting.device] += 1
-                    self._ledger.audited += 1
+                    self._ledger.count_audited(sighting, _times_bound(judgement))
                     self._accuse(call, sighting, judgement)
                 if replaced:
                     unversioned = {name: tensor.data for name, tensor in outputs.items()}
@@ -96,7 +96,8 @@ class Auditor:
         return returned
 
     def _record(self, call: Call, sighting: Sighting, judgement: Judgement) -> None:
-        self._ledger.audited += judgement.kind != "unaudited"
+        if judgement.kind != "unaudited":
+            self._ledger.count_audited(sighting, _times_bound(judgement))
         if judgement.kind == "wrong":
             self._accuse(call, sighting, judgement)
         elif judgement.kind != "ok":
@@ -183,6 +184,10 @@ class Auditor:
             return None
         self._evidence_room -= 1
         return evidence.store(*small, self._log)
+
+
+def _times_bound(judgement: Judgement) -> float:
+    return brief(judgement.fault["times_bound"] or BEYOND_MEASURE if judgement.fault else judgement.times_bound)
 
 
 def _identical(one: Call, other: Call, names: Any = None) -> bool:

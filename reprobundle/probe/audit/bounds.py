@@ -9,7 +9,7 @@ from typing import Any, Iterator
 import torch
 
 from ..calls import Outputs
-from ..operators import ACCUMULATORS, APPROXIMATED, SINGLE_ROUNDING, TREE_SUMS, Kind
+from ..operators import ACCUMULATORS, SINGLE_ROUNDING, TREE_SUMS, Kind
 from ..tensors import HALF_TYPES, dtype_name, is_inexact, map_tensors, tensors_in
 from . import noise
 from .reference import evaluate
@@ -209,7 +209,7 @@ class Bounds:
         self, name: str, size: torch.Tensor, allowed: torch.Tensor
     ) -> Iterator[tuple[torch.Tensor, str]]:
         operator = self._operator
-        if operator.name in APPROXIMATED or operator.name.startswith("special_"):
+        if operator.is_approximated:
             scale = APPROXIMATED_ULPS * size
         elif operator.kind is Kind.ELEMENTWISE:
             scale = ELEMENTWISE_ULPS * size
@@ -220,8 +220,7 @@ class Bounds:
             terms = self._inputs_per_output(name)
             growth = max(8 * math.sqrt(terms), terms / 8 * (self._call.architecture == "cpu"))
             scale = GENERAL_ULPS * (size + _typical(size)) + growth * size
-            if "upsample" in operator.name and "nearest" not in operator.name and size.numel():
-                # The weights come from float coordinates, whose rounding grows with the image.
+            if operator.interpolates and size.numel():
                 longest = max(max(tensor.shape[2:]) for tensor in (size, *self._call.float_inputs))
                 scale = scale + 2 * longest * size.max()
         allowed = allowed + self._eps * scale
@@ -236,11 +235,10 @@ class Bounds:
             yield wider, ""
             if self._call.outputs[name].dtype in HALF_TYPES:
                 break  # the narrow stages below are far wider than further rounds would make this one
-        # A normalisation keeps its statistics in float32 precisely so as not to round them.
-        is_statistic = "_norm" in operator.name and self._call.outputs[name].dtype == torch.float32
-        for label, eps in [] if is_statistic and "backward" not in operator.name else self._narrow_types():
+        is_statistic = operator.keeps_statistics and self._call.outputs[name].dtype == torch.float32
+        for label, eps in [] if is_statistic else self._narrow_types():
             floor = self._whole(size) if operator.kind is Kind.NORMWISE else size
-            if operator.name.endswith("_window"):  # built in their own dtype from a phase of up to 4 pi
+            if operator.is_window:
                 floor = 4 * self._whole(size)
             yield wider + 2 * eps * floor, label
             for rounds in trial_rounds:

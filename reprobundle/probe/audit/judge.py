@@ -15,7 +15,7 @@ from .definitions import NoReferenceError
 from .independent import ACTUAL, arbitrate
 from .randomness import judge_draws
 from .reference import evaluate, only_read
-from .subject import Call, Judgement, fault_at
+from .subject import Call, Judgement, Miss, fault_at
 
 
 def judge(call: Call) -> Judgement:
@@ -36,7 +36,9 @@ def _judge(call: Call) -> Judgement:
         changed = errors(call.outputs[name], call.arguments[name]) > 0
         if bool(changed.any()):
             fault = fault_at(name, changed, call.arguments[name], call.outputs[name])
-            return Judgement("wrong", fault={**fault, "confirmed_by": "its schema, by which it only reads this input"})
+            fault["confirmed_by"] = "its schema, by which it only reads this input"
+            miss = Miss(call.outputs[name], call.arguments[name], torch.zeros(changed.shape), changed)
+            return Judgement("wrong", fault=fault, miss=miss)
     reference = evaluate(call)
     if call.outputs and not reference:
         return Judgement("unaudited", "none of its outputs has a reference")
@@ -64,7 +66,8 @@ def _judge(call: Call) -> Judgement:
     if choice and not _same_choice(call, call.outputs, reference):
         return Judgement("ok")
     low_precision = max((judgement.low_precision for judgement in judgements), key=len, default="")
-    return Judgement("ok", low_precision=low_precision, reference=reference)
+    times_bound = max((judgement.times_bound for judgement in judgements), default=0.0)
+    return Judgement("ok", low_precision=low_precision, reference=reference, times_bound=times_bound)
 
 
 def _judge_output(call: Call, name: str, reference: torch.Tensor, bounds: Bounds) -> Judgement:
@@ -85,7 +88,8 @@ def _judge_output(call: Call, name: str, reference: torch.Tensor, bounds: Bounds
     if not bool(failing.any()):
         if _zeros_differ_in_sign(call, actual, reference):
             return Judgement("unspecified", "the sign of a zero")
-        return Judgement("ok", low_precision=low_precision)
+        nearest = float((error / allowed).nan_to_num(0.0, 0.0).max()) if error.numel() else 0.0
+        return Judgement("ok", low_precision=low_precision, times_bound=min(nearest, 1.0))
 
     reason = latitude.excuse(call, actual, reference, failing)
     if reason:
@@ -94,12 +98,10 @@ def _judge_output(call: Call, name: str, reference: torch.Tensor, bounds: Bounds
     excess = (error / allowed.clamp(min=1e-300)).clamp(max=1e300)
     fault = fault_at(name, failing, reference.to(actual.dtype), actual, excess)
     ruling = arbitrate(call, name, reference, allowed, failing, tuple(fault["index"]))
-    if ruling is None:
-        return Judgement("wrong", fault=fault)
-    supported, source = ruling
-    if supported == ACTUAL:
-        return _blame_cpu(call, name, allowed, source)
-    return Judgement("wrong", fault={**fault, "confirmed_by": source})
+    if ruling and ruling[0] == ACTUAL:
+        return _blame_cpu(call, name, allowed, ruling[1])
+    fault["confirmed_by"] = ruling and ruling[1]
+    return Judgement("wrong", fault=fault, miss=Miss(actual, reference, allowed, failing))
 
 
 def _takes_nearest(call: Call) -> bool:
@@ -116,9 +118,8 @@ def _blame_cpu(call: Call, name: str, allowed: torch.Tensor, source: str) -> Jud
     failing = errors(on_cpu, actual.to(torch.complex128 if actual.is_complex() else torch.float64)) > 2 * allowed
     if not bool(failing.any()):
         return Judgement("ok")
-    return Judgement(
-        "wrong", fault={**fault_at(name, failing, actual, on_cpu), "confirmed_by": source}, blames_cpu=True
-    )
+    fault = {**fault_at(name, failing, actual, on_cpu), "confirmed_by": source}
+    return Judgement("wrong", fault=fault, blames_cpu=True, miss=Miss(on_cpu, actual, 2 * allowed, failing))
 
 
 def _on_cpu(call: Call) -> Outputs:
@@ -146,11 +147,20 @@ def _judge_choice(call: Call, choice: Choice, reference: Outputs) -> Judgement:
         if reason:
             return Judgement("unspecified", reason)
         fault = fault_at(name, failing, reference[name].to(actual.dtype), actual)
-        return Judgement("wrong", fault={**fault, "confirmed_by": "the property that defines it"})
+        fault["confirmed_by"] = "the property that defines it"
+        miss = Miss(actual, reference[name], torch.zeros_like(error), error > 0)
+        return Judgement("wrong", fault=fault, miss=miss if _has_one_answer(call, actual) else None)
     # The CPU's own choice is the one to compare with, and float64 may have made another.
     if call.architecture == "cpu" or _same_choice(call, call.outputs, {**reference, **_on_cpu(call)}):
         return Judgement("ok")
     return Judgement("unspecified", choice.what)
+
+
+def _has_one_answer(call: Call, chosen: torch.Tensor) -> bool:
+    """Positions picked in a fixed order among distinct values."""
+    source = call.arguments.get("self")
+    picks = not (is_inexact(chosen.dtype) or call.operator.written or call.arguments.get("sorted") is False)
+    return picks and len(call.outputs) == 2 and source is not None and len(source.double().unique()) == source.numel()
 
 
 def _same_choice(call: Call, outputs: Outputs, other: Outputs) -> bool:

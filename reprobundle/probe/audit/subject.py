@@ -11,6 +11,9 @@ from ..calls import Arguments, Outputs
 from ..operators import MASK_ARGUMENTS, TREE_SUMS, Kind, Operator
 from ..tensors import is_inexact, tensors_in
 
+BEYOND_MEASURE = 1e30
+_MAP_CELLS = 64
+
 
 @dataclass(frozen=True)
 class Call:
@@ -40,6 +43,16 @@ class Call:
 
 
 @dataclass(frozen=True)
+class Miss:
+    """A wrong output beside the one right answer. All have its shape."""
+
+    actual: torch.Tensor
+    reference: torch.Tensor
+    allowed: torch.Tensor
+    failing: torch.Tensor
+
+
+@dataclass(frozen=True)
 class Judgement:
     """`kind` is ok, wrong, unspecified or unaudited."""
 
@@ -52,6 +65,9 @@ class Judgement:
     fault: dict[str, Any] | None = None
     # The GPU was right, and the CPU kernel that served as its reference is the wrong one.
     blames_cpu: bool = False
+    miss: Miss | None = None
+    # The largest error, over the narrowest bound that the call met or else the widest.
+    times_bound: float = 0.0
 
 
 def fault_at(
@@ -72,9 +88,24 @@ def fault_at(
         "index": index,
         "expected": expected if isinstance(expected, str) else _number(expected[tuple(index)]),
         "actual": _number(actual[tuple(index)]),
-        "times_bound": times if excess is not None and times < 1e30 else None,
+        "times_bound": times if excess is not None and times < BEYOND_MEASURE else None,
         "confirmed_by": None,
+        "map": _error_map(failing, excess) if failing.shape == actual.shape else None,
     }
+
+
+def _error_map(failing: torch.Tensor, excess: torch.Tensor | None) -> dict[str, Any]:
+    ratios = failing * BEYOND_MEASURE if excess is None else torch.where(failing, excess, excess.clamp(max=1))
+    columns = next((size for size in reversed(failing.shape) if size > 1), 1)
+    plane = ratios.double().clamp(max=BEYOND_MEASURE).reshape(1, -1, columns)
+    cells = torch.nn.functional.adaptive_max_pool2d(plane, [min(size, _MAP_CELLS) for size in plane.shape[1:]])[0]
+    return {"shape": list(failing.shape), "cells": [[brief(cell) for cell in row] for row in cells.tolist()]}
+
+
+def brief(ratio: float) -> float:
+    """Three digits, on the same side of 1."""
+    rounded = float(f"{min(ratio, BEYOND_MEASURE):.3g}")
+    return max(rounded, 1.01) if ratio > 1 else rounded
 
 
 def _number(element: torch.Tensor) -> str:
