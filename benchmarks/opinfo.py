@@ -26,12 +26,12 @@ from torch.utils._python_dispatch import TorchDispatchMode
 sys.path.insert(0, str(Path(__file__).resolve().parent.parent))
 
 from reprobundle.probe.audit.judge import judge
-from reprobundle.probe.audit.snapshot import after_call, obstacle, spoiled_inputs
+from reprobundle.probe.audit.snapshot import observe
 from reprobundle.probe.audit.subject import Call
-from reprobundle.probe.calls import CPU, copy_to, device_of, outputs_of
-from reprobundle.probe.intercept import restore_view_bits
+from reprobundle.probe.calls import device_of
+from reprobundle.probe.dispatch_modes import restore_view_bits
 from reprobundle.probe.operators import Kind, describe
-from reprobundle.probe.tensors import is_plain, tensors_in
+from reprobundle.probe.tensors import tensors_in
 
 MOST_ELEMENTS = 100_000  # a few samples are huge, and each planted fault takes the bound through all its stages
 FAULTS = ("halved", "largest halved", "rounded", "rounded under TF32")
@@ -50,13 +50,8 @@ class Collect(TorchDispatchMode):
         arguments = operator.bind(args, kwargs)
         if operator.kind is Kind.INERT or device_of(arguments).type != self.device:
             return func(*args, **kwargs)
-        before = None if obstacle(operator, arguments) else copy_to(arguments, CPU)
-        returned = func(*args, **kwargs)
-        outputs = outputs_of(operator, arguments, returned)
-        plain = before is not None and all(map(is_plain, outputs.values()))
-        if plain:
-            outputs.update(spoiled_inputs(operator, arguments, before, outputs))
-        self.calls.append(after_call(operator, arguments, before, outputs) if plain else operator.full_name)
+        returned, call = observe(operator, arguments, lambda: func(*args, **kwargs))
+        self.calls.append(call or operator.full_name)
         return returned
 
 

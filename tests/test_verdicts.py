@@ -3,7 +3,6 @@
 import textwrap
 
 import pytest
-from bundles import REPOSITORY
 
 START = 'import torch\ndev = "cuda" if torch.cuda.is_available() else "cpu"\ntorch.manual_seed(0)\n'
 TANH = "print(torch.ones(3, device=dev).tanh().tolist())"
@@ -15,7 +14,7 @@ def verdict_of(workspace):
 
     def capture(body, *options, faults="", gpu=True):
         workspace.write("s.py", START + textwrap.dedent(body).lstrip("\n"))
-        return workspace.capture("--yes", *options, "s.py", gpu=gpu, faults=faults)["verdict"]
+        return workspace.capture("--yes", "--minimize-time", "0", *options, "s.py", gpu=gpu, faults=faults)["verdict"]
 
     return capture
 
@@ -62,13 +61,6 @@ def test_a_wrong_kernel_leads_even_if_no_result_shows_it(verdict_of):
     verdict = verdict_of("torch.ones(3, device=dev).tanh()\nprint(torch.ones(1, device=dev).item())", faults="nan")
     assert outline(verdict) == ("kernel", "aten.tanh.default", "gpu", 1)
     assert "agree all the same" in verdict["findings"][0]["proof"]
-
-
-@pytest.mark.parametrize("fault", ["raise", "abort"])
-def test_an_operator_that_fails_on_the_gpu_alone_is_a_crash(verdict_of, fault):
-    verdict = verdict_of(TANH, faults=fault)
-    assert outline(verdict) == ("crash", "aten.tanh.default", "gpu", 1)
-    assert verdict["findings"][0]["line"] == 4
 
 
 @pytest.mark.parametrize(
@@ -126,10 +118,3 @@ def test_with_no_gpu_an_unseeded_script_is_rng_but_not_cleared(workspace):
     verdict = workspace.capture("s.py")["verdict"]
     assert (*outline(verdict), verdict["basis"]) == ("rng", "aten.rand.default", None, 125, "cpu-only")
     assert any("No GPU was checked" in limit for limit in verdict["limits"])
-
-
-def test_with_no_gpu_a_real_cpu_kernel_bug_is_named(workspace):
-    manifest = workspace.capture(REPOSITORY / "benchmarks/cases/fmod_large_dividend.py")
-    if "nan" not in manifest["runs"][0]["stdout"]:
-        pytest.skip("this torch's fmod does not have the bug on this processor")
-    assert outline(manifest["verdict"]) == ("kernel", "aten.fmod.Tensor", "cpu", 1)

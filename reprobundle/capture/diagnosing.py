@@ -10,6 +10,7 @@ from reprobundle.diagnosis.effort import Effort
 from reprobundle.diagnosis.environment import Checked, with_explanation, with_warnings
 from reprobundle.diagnosis.lab import Lab
 from reprobundle.diagnosis.verdict import diagnose
+from reprobundle.minimize.search import Workshop, reproducers_for
 from reprobundle.runtimes.script import ScriptRunner
 
 
@@ -20,7 +21,13 @@ def diagnosed(bundle: Bundle, runner: ScriptRunner, effort: Effort) -> Bundle:
     lab = Lab([first], runner, ("cpu", "gpu") if manifest.environment.gpus else ("cpu",))
     try:
         verdict = with_explanation(diagnose(lab, manifest, "replayed"), checked, first.run)
-        manifest = replace(manifest, verdict=with_warnings(verdict, checked, first.run))
+        verdict = with_warnings(verdict, checked, first.run)
+        manifest = replace(manifest, verdict=verdict)
+        if effort.minimize_time:
+            variables = manifest.environment.variables
+            workshop = Workshop(runner.runtime, lab.recordings, variables, effort.minimize_time, runner)
+            made, notes = reproducers_for(verdict, workshop)
+            manifest = replace(manifest, reproducers=made, verdict=replace(verdict, limits=[*verdict.limits, *notes]))
     except KeyboardInterrupt:
         progress.say("diagnosis stopped. The bundle holds the runs so far.")
     except Exception as error:  # the bundle is worth attaching without a verdict

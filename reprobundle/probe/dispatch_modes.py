@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+import torch
 from torch.utils._python_dispatch import TorchDispatchMode
+
+_VIEW_BITS = [torch._C._dispatch_key_parse(name) for name in ("Conjugate", "Negative", "ZeroTensor")]
 
 
 class EagerMode(TorchDispatchMode):
@@ -11,3 +14,9 @@ class EagerMode(TorchDispatchMode):
     @classmethod
     def _should_skip_dynamo(cls) -> bool:
         return False
+
+
+def restore_view_bits() -> None:
+    """The dispatcher turns these off under a mode, and kernels that use conjugate views then go wrong."""
+    for key in _VIEW_BITS:
+        torch._C._dispatch_tls_set_dispatch_key_excluded(key, False)

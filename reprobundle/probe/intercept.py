@@ -11,9 +11,11 @@ import torch
 
 from . import switches
 from .audit.auditor import Auditor
-from .calls import CPU, Arguments, device_of, outputs_of, run_on_cpu
+from .audit.evidence import Extractor
+from .audit.snapshot import after_call, obstacle
+from .calls import CPU, Arguments, copy_to, device_of, outputs_of, run_on_cpu
 from .context import Locator
-from .dispatch_modes import EagerMode
+from .dispatch_modes import EagerMode, restore_view_bits
 from .draws import draw_on_cpu
 from .hazards import Hazards
 from .hooks import Function, after_import, enter_everywhere, own_work, wrap
@@ -72,15 +74,6 @@ class _Mode(EagerMode):
             return self._interceptor.on_call(describe(func), args, kwargs)
 
 
-_VIEW_BITS = [torch._C._dispatch_key_parse(name) for name in ("Conjugate", "Negative", "ZeroTensor")]
-
-
-def restore_view_bits() -> None:
-    """The dispatcher turns these off under a mode, and kernels that use conjugate views then go wrong."""
-    for key in _VIEW_BITS:
-        torch._C._dispatch_tls_set_dispatch_key_excluded(key, False)
-
-
 @functools.lru_cache(maxsize=None)
 def _is_composite(func: Any) -> bool:
     if describe(func).kind is Kind.INERT and not describe(func).name.startswith(
@@ -104,6 +97,7 @@ class Interceptor:
         self._locator = Locator()
         self._hazards = Hazards(self.ledger)
         self._auditor = Auditor(plan, log, self.ledger, recorder)
+        self._extractor = Extractor(log)
         self._on_cpu = plan.targets("on_cpu")
         self._jitter = torch.Generator().manual_seed(int(min(plan.targets("jitter"), default=0)))
 
@@ -116,6 +110,8 @@ class Interceptor:
             return operator.overload(*args, **kwargs)
         sighting = self._sight(operator.full_name, device, arguments)
         execute = self._executor(operator, arguments, device) or (lambda: operator.overload(*args, **kwargs))
+        if operator.full_name == self._plan.extract and self._plan.instrument == "trace":
+            self._extract(operator, sighting)
         if self._watching:
             execute = functools.partial(self._traced, execute, sighting, device)
         if operator.kind is Kind.INERT:
@@ -145,6 +141,13 @@ class Interceptor:
             self.ledger.calls[sighting.operator, "gpu"] += 1
             self.ledger.note("unaudited", sighting, "a Triton kernel")
         return original(kernel, *args, **kwargs)
+
+    def _extract(self, operator: Operator, sighting: Sighting) -> None:
+        """Keep each call that looks like the one that crashed. The last to be kept is that one."""
+        wanted = self._plan.suspects[0]["inputs"]
+        if sighting.as_fields()["inputs"] == wanted and not obstacle(operator, sighting.arguments):
+            call = after_call(operator, sighting.arguments, copy_to(sighting.arguments, CPU), {})
+            self._extractor.keep(call, sighting.arguments)
 
     def _sight(self, name: str, device: torch.device, arguments: Arguments) -> Sighting:
         context = {"place": None, "module": None}

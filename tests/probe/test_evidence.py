@@ -20,7 +20,7 @@ def call_of(overload, output, *args):
 
 
 def as_suspect(call, folder):
-    stored = json.loads(json.dumps(evidence.store(call, False, Log(str(folder)))))
+    stored = json.loads(json.dumps(evidence.store(call, False, call.arguments, Log(str(folder)))))
     data, storages = (folder / "bytes.bin").read_bytes(), {}
     for key, span in enumerate(stored["storages"]):
         storages[str(key)] = str(folder / f"{key}.bin")

@@ -3,7 +3,8 @@
 import os
 import sys
 
-if os.environ.get("CUDA_VISIBLE_DEVICES") != "-1" and "probe" in " ".join(sys.orig_argv[1:2]):
+is_ours = "probe" in " ".join(sys.orig_argv[1:2]) or "--multiprocessing-fork" in sys.orig_argv
+if os.environ.get("CUDA_VISIBLE_DEVICES") != "-1" and is_ours:
     import simulated_gpu
 
     simulated_gpu.install(os.environ.get("SIMULATED_FAULTS", "").split(","))

@@ -20,7 +20,7 @@ Kind = Literal[
 ]
 
 
-class StoredTensor(Record, frozen=True):
+class StoredTensor(Record, frozen=True, omit_defaults=True):
     """A tensor, as a view of stored bytes. Tensors that name one storage overlap as they did in the run."""
 
     storage: Annotated[Annotated[str, matching(r"\d+")], about("The key of its bytes in the safetensors file.")]
@@ -28,6 +28,7 @@ class StoredTensor(Record, frozen=True):
     shape: Annotated[list[Count], about("The size of each dimension.")]
     strides: Annotated[list[Count], about("The step of each dimension, in elements.")]
     offset: Annotated[Count, about("Where it starts in the storage, in elements.")]
+    on_host: Annotated[bool, about("Whether it was on the CPU, in a call on the GPU.")] = False
 
 
 class Value(Record, frozen=True, omit_defaults=True):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import os
 from collections import Counter
 from dataclasses import replace
 from typing import Any, Callable
@@ -17,13 +18,13 @@ from ..operators import Kind, Operator
 from ..places import library_caller
 from ..plan import Plan
 from ..results import ResultRecorder
-from ..tensors import is_expanded, is_inexact, is_plain, map_tensors, raw_bytes, tensors_in
+from ..tensors import is_expanded, is_inexact, map_tensors, raw_bytes, tensors_in
 from . import evidence
 from .decisions import decision_in
 from .judge import judge
 from .noise import attempt
 from .reference import evaluate, wide_dtype
-from .snapshot import after_call, obstacle, run_again, spoiled_inputs
+from .snapshot import after_call, observe, obstacle, run_again
 from .subject import BEYOND_MEASURE, Call, Judgement, brief
 from .worker import Worker
 
@@ -41,6 +42,7 @@ class Auditor:
         self._side = plan.side if plan.instrument == "audit" else None
         self._rounds_exactly = plan.has("exact_rounding")
         self._replaced = plan.targets("replace")
+        self._extracted = plan.extract
         self._worker = Worker()
         self._repeated: Counter[Any] = Counter()
         self._details: dict[tuple[str, str], str] = {}
@@ -52,17 +54,14 @@ class Auditor:
         audited, replaced = sighting.device == self._side, operator.full_name in self._replaced
         if not (audited or replaced or self._rounds_exactly):
             return execute()
-        reason = obstacle(operator, sighting.arguments)
-        before = None if reason else copy_to(sighting.arguments, CPU)
-        returned = execute()
-        outputs = outputs_of(operator, sighting.arguments, returned)
-        if before is None or not all(map(is_plain, outputs.values())):
+        returned, call = observe(operator, sighting.arguments, execute)
+        if call is None:
             if audited:
-                self._ledger.note("unaudited", sighting, reason or "its result is not an ordinary dense tensor")
+                reason = obstacle(operator, sighting.arguments) or "its result is not an ordinary dense tensor"
+                self._ledger.note("unaudited", sighting, reason)
             return returned
 
-        outputs.update(spoiled_inputs(operator, sighting.arguments, before, outputs))
-        call = after_call(operator, sighting.arguments, before, outputs)
+        outputs = {**sighting.arguments, **outputs_of(operator, sighting.arguments, returned)}
         if audited or self._rounds_exactly:
             judgement = self._worker.do(lambda: judge(call))
             if audited:
@@ -136,6 +135,9 @@ class Auditor:
 
     def _accuse(self, call: Call, sighting: Sighting, judgement: Judgement) -> None:
         self._faults += 1
+        if sighting.operator == self._extracted:
+            evidence.Extractor(self._log).keep(replace(call, outputs={}), sighting.arguments)
+            os._exit(0)  # the run has done its job
         accused = replace(sighting, device="cpu") if judgement.blames_cpu else sighting
         known = self._details.get((accused.operator, accused.device))
         if known is not None:
@@ -145,7 +147,7 @@ class Auditor:
         fault, notes = dict(judgement.fault), []
         if not judgement.blames_cpu and not call.operator.is_random(call.arguments):
             notes = self._second_opinions(call, sighting, fault)
-        kept = self._worker.do(lambda: self._keep(call, judgement))
+        kept = self._worker.do(lambda: self._keep(call, judgement, sighting))
         self._details[accused.operator, accused.device] = "; ".join(notes)
         self._ledger.note("wrong", accused, "; ".join(notes), fault=fault, stored=kept)
 
@@ -178,12 +180,12 @@ class Auditor:
             fault["confirmed_by"] = "the GPU's own result when the call is repeated or rearranged"
         return notes
 
-    def _keep(self, call: Call, judgement: Judgement) -> dict[str, Any] | None:
+    def _keep(self, call: Call, judgement: Judgement, sighting: Sighting) -> dict[str, Any] | None:
         small = evidence.shrink(call, judgement) if self._evidence_room else None
         if small is None:
             return None
         self._evidence_room -= 1
-        return evidence.store(*small, self._log)
+        return evidence.store(*small, sighting.arguments, self._log)
 
 
 def _times_bound(judgement: Judgement) -> float:

@@ -9,7 +9,7 @@ from typing import Any, Iterator
 
 import torch
 
-from ..calls import CPU, copy_to
+from ..calls import CPU, Arguments, copy_to
 from ..log import Log
 from ..operators import Kind, Operator, describe
 from ..tensors import dtype_name, raw_bytes, storage_id, storage_of, tensors_in
@@ -22,6 +22,7 @@ from .subject import Call, Judgement
 # Compressed. The raw limit keeps a constant tensor from growing without bound when it is unpacked.
 MOST_BYTES = 4_000_000
 MOST_RAW_BYTES = 200_000_000
+_MOST_EXTRACTED_BYTES = 1_500_000_000
 _FILE_OPERATORS = ("from_file", "load", "save")
 _CONSTANT_TYPES = (torch.dtype, torch.layout, torch.memory_format)
 
@@ -93,30 +94,48 @@ def _failing_parts(call: Call, judgement: Judgement) -> Iterator[tuple[Call, Jud
                     yield part, again
 
 
-def store(call: Call, sliced: bool, log: Log) -> dict[str, Any]:
+def store(call: Call, sliced: bool, live: Arguments, log: Log) -> dict[str, Any]:
+    """`live` are the arguments as the script gave them, each on its device."""
     storages = _storages(call)
     numbers = {key: str(number) for number, key in enumerate(storages)}
 
-    def encode(value: Any) -> dict[str, Any]:
+    def encode(value: Any, original: Any = None) -> dict[str, Any]:
+        if isinstance(original, torch.device):
+            return {"plain": original.type}
         if isinstance(value, torch.Tensor):
-            view = {"shape": list(value.shape), "strides": list(value.stride()), "offset": value.storage_offset()}
-            return {"tensor": {"storage": numbers[storage_id(value)], "dtype": dtype_name(value.dtype), **view}}
+            view: dict[str, Any] = {"shape": value.shape, "strides": value.stride(), "offset": value.storage_offset()}
+            on_host = call.architecture != "cpu" and original is not None and original.device == CPU
+            view.update(storage=numbers[storage_id(value)], dtype=dtype_name(value.dtype), on_host=on_host)
+            return {"tensor": view}
         if isinstance(value, (list, tuple)):
             return {"items": [encode(item) for item in value]}
         if isinstance(value, (float, complex)):
             return {"number": repr(value)}
         if isinstance(value, _CONSTANT_TYPES):
             return {"constant": str(value).replace("torch.", "")}
-        return {"plain": value} if isinstance(value, (bool, int, str)) else {}  # devices and generators are not kept
+        return {"plain": value} if isinstance(value, (bool, int, str)) else {}  # a generator is not kept
 
     return {
-        "arguments": {name: encode(value) for name, value in call.arguments.items()},
+        "arguments": {name: encode(value, live[name]) for name, value in call.arguments.items()},
         "outputs": {name: encode(value) for name, value in call.outputs.items()},
         "sliced": sliced,
         "relaxed": call.relaxed,
         "architecture": call.architecture,
         "storages": [log.store(data) for data in storages.values()],
     }
+
+
+class Extractor:
+    """Keeps whole calls for minimizing. They stay on this machine, so they may be far larger than evidence."""
+
+    def __init__(self, log: Log) -> None:
+        self._log = log
+        self._room = _MOST_EXTRACTED_BYTES
+
+    def keep(self, call: Call, live: Arguments) -> None:
+        self._room -= sum(storage_of(tensor).nbytes() for tensor in tensors_in(call.arguments))
+        if self._room >= 0:
+            self._log.emit("extracted", call=store(call, False, live, self._log))
 
 
 def judge_again(suspects: list[dict[str, Any]], log: Log) -> None:

@@ -113,7 +113,7 @@ def _decomposed(call: Call) -> dict[str, Tensor]:
     return {} if census.narrow or any(own in name for name in census.names) else outputs
 
 
-def _forward_of(backward: Operator, arguments: dict[str, Any]) -> Operator | None:
+def forward_of(backward: Operator, arguments: dict[str, Any]) -> Operator | None:
     """The operator that this one differentiates, if all its arguments are among ours."""
     packet = getattr(torch.ops.aten, backward.name.partition("_backward")[0], None)
     for overload in packet.overloads() if packet and "_backward" in backward.name else ():
@@ -132,7 +132,7 @@ def _by_finite_differences(call: Call, name: str, reference: Tensor, failing: Te
         arguments["output_size"] = grad.shape[-int(call.operator.name[17]) :]
     if call.operator.name == "convolution_backward":
         arguments["bias"] = None
-    forward = _forward_of(call.operator, arguments)
+    forward = forward_of(call.operator, arguments)
     if forward is None or name not in ("0", "1", "grad_input") or reference.is_complex():
         return None
     varied = "weight" if name == "1" else forward.parameters[0].name

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import functools
 from dataclasses import replace
+from typing import Any, Callable
 
 import torch
 
 from .. import facts, switches
 from ..calls import CPU, Arguments, Outputs, copy_to, device_of, outputs_of
-from ..operators import SCRATCH_ARGUMENTS, Kind, Operator
+from ..operators import COMPOSITES_THAT_MUTATE, SCRATCH_ARGUMENTS, Kind, Operator
 from ..tensors import is_inexact, is_plain, raw_bytes, storage_id, tensors_in
 from .noise import attempt
 from .subject import Call
@@ -29,6 +30,16 @@ def obstacle(operator: Operator, arguments: Arguments) -> str | None:
     return None
 
 
+def observe(operator: Operator, live: Arguments, execute: Callable[[], Any]) -> tuple[Any, Call | None]:
+    """Make a call. Give what it returned and, unless it cannot be audited, a copy of it to judge."""
+    before = None if obstacle(operator, live) else copy_to(live, CPU)
+    returned = execute()
+    outputs = outputs_of(operator, live, None if operator.name in COMPOSITES_THAT_MUTATE else returned)
+    if before is None or not all(map(is_plain, outputs.values())):
+        return returned, None
+    return returned, after_call(operator, live, before, {**outputs, **_spoiled_inputs(operator, live, before, outputs)})
+
+
 def after_call(operator: Operator, live: Arguments, before: Arguments, outputs: Outputs) -> Call:
     architecture = _architecture(device_of(live))
     if architecture != "cpu":
@@ -37,7 +48,7 @@ def after_call(operator: Operator, live: Arguments, before: Arguments, outputs: 
     return replace(call, relaxed=_is_relaxed(call))
 
 
-def spoiled_inputs(operator: Operator, live: Arguments, before: Arguments, outputs: Outputs) -> Outputs:
+def _spoiled_inputs(operator: Operator, live: Arguments, before: Arguments, outputs: Outputs) -> Outputs:
     """The inputs that the call changed although its schema says that it only reads them."""
     written = {storage_id(tensor) for tensor in outputs.values()}
     return {

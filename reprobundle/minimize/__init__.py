@@ -1,0 +1,1 @@
+"""From a kernel or crash finding to a standalone script."""

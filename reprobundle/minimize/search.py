@@ -1,0 +1,119 @@
+"""Find a reproducer for a finding, on a machine that has the fault."""
+
+import dataclasses
+import tempfile
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import msgspec
+import safetensors.numpy
+from msgspec.structs import replace
+
+from reprobundle import progress
+from reprobundle.bundle.contents import Recording
+from reprobundle.bundle.model.audit import Evidence, Observation
+from reprobundle.bundle.model.reproducer import Reproducer
+from reprobundle.bundle.model.runs import OpenCall
+from reprobundle.bundle.model.verdict import Finding, Verdict
+from reprobundle.environment.variables import replayed
+from reprobundle.minimize.trial import run_trial
+from reprobundle.probe.plan import Plan
+from reprobundle.runtimes import events
+from reprobundle.runtimes.base import Job, Runtime
+from reprobundle.runtimes.script import ScriptRunner
+
+_MOST_REPRODUCERS = 3
+_SECONDS_OF_GRACE = 120
+# They say nothing about one call.
+_OF_THE_WHOLE_SCRIPT = ("PYTHONHASHSEED", "OMP_NUM_THREADS", "MKL_NUM_THREADS")
+
+
+class NoReproducerError(Exception):
+    """The message says why, as a clause."""
+
+
+@dataclass(frozen=True)
+class Workshop:
+    """`runner` repeats the script, for a call that the evidence does not hold whole. `variables` are the reporter's."""
+
+    runtime: Runtime
+    recordings: list[Recording]
+    variables: Mapping[str, str]
+    seconds: float
+    runner: ScriptRunner | None = None
+
+    def reproducer_for(self, finding: Finding) -> Reproducer:
+        recording, seen = self._sighting(finding)
+        call, storages = self._whole_call(recording, seen)
+        with tempfile.TemporaryDirectory(prefix="reprobundle-") as folder:
+            for key, data in storages.items():
+                Path(folder, key).write_bytes(data)
+            suspect = {
+                "operator": seen.operator,
+                "evidence": msgspec.to_builtins(call),
+                "storages": {key: key for key in storages},
+                "switches": recording.run.switches or self.recordings[0].run.switches,
+                "judged": isinstance(seen, Observation),
+            }
+            plan = Plan("minimize", suspects=[suspect], seconds=self.seconds)
+            job = Job(plan, self.seconds + _SECONDS_OF_GRACE, Path(folder), variables=replayed(self.variables))
+            with progress.step(f"shrinking the call of {seen.operator}"), self.runtime.execute(job) as outcome:
+                found = list(events.read(outcome).all(events.Minimized))
+        if not any(each.reproducer for each in found):
+            raise NoReproducerError(found[-1].problem if found else f"the search ended early ({outcome.last_words})")
+        return self._first_that_fails(each.reproducer for each in reversed(found) if each.reproducer)
+
+    def _sighting(self, finding: Finding) -> tuple[Recording, Observation | OpenCall]:
+        for recording in self.recordings:
+            ended_in = recording.run.ending.call
+            for seen in recording.observed("wrong") if finding.cause == "kernel" else filter(None, [ended_in]):
+                if seen.operator == finding.operator:
+                    return recording, seen
+        raise NoReproducerError("no run holds the call")
+
+    def _whole_call(self, recording: Recording, seen: Observation | OpenCall) -> tuple[Any, dict[str, bytes]]:
+        """A slice shows that an output was wrong, but need not go wrong when it is run."""
+        evidence: Evidence | None = seen.evidence if isinstance(seen, Observation) else None
+        if evidence and not (evidence.sliced and self.runner):
+            tensors = safetensors.numpy.load(recording.evidence[evidence.member])
+            return evidence, {key: tensors[key].tobytes() for key in tensors if key.isdigit()}
+        if self.runner is None:
+            raise NoReproducerError("the call's inputs were not kept")
+        job = self.runner.job(recording.run.experiment)
+        wanted = [{"inputs": msgspec.to_builtins(seen.inputs)}]
+        job = dataclasses.replace(job, plan=dataclasses.replace(job.plan, extract=seen.operator, suspects=wanted))
+        with progress.step(f"taking the inputs of {seen.operator}"), self.runtime.execute(job) as outcome:
+            written = events.read(outcome)
+        extracted = written.last(events.Extracted)
+        if extracted is None:
+            raise NoReproducerError("its inputs are too large or not dense, or another run did not come to the call")
+        return extracted.call, {str(key): written.bytes_in(span) for key, span in enumerate(extracted.call.storages)}
+
+    def _first_that_fails(self, candidates: Iterable[Reproducer]) -> Reproducer:
+        kept = {k: v for k, v in replayed(self.variables).items() if k not in _OF_THE_WHOLE_SCRIPT}
+        why_not = ""
+        for candidate in (replace(each, variables=kept) for each in candidates):
+            with progress.step("running the reproducer in a fresh process"):
+                trial = run_trial(candidate, self.runtime)
+            if trial.fails:
+                return replace(candidate, library_line=trial.library_line)
+            why_not = trial.why_not and f" ({trial.why_not})"
+        raise NoReproducerError(f"the call does not fail in a fresh process{why_not}")
+
+
+def faults_of(verdict: Verdict) -> list[Finding]:
+    """The findings that one call can show."""
+    return [each for each in verdict.findings if each.cause in ("kernel", "crash") and each.operator and each.confirmed]
+
+
+def reproducers_for(verdict: Verdict, workshop: Workshop) -> tuple[list[Reproducer], list[str]]:
+    """Those that could be made, and a sentence on each that could not."""
+    made, notes = [], []
+    for finding in faults_of(verdict)[:_MOST_REPRODUCERS]:
+        try:
+            made.append(workshop.reproducer_for(finding))
+        except NoReproducerError as error:
+            notes.append(f"There is no reproducer for {finding.operator}: {error}.")
+    return made, notes

@@ -1,0 +1,46 @@
+"""Run a reproducer's script in a fresh process."""
+
+import re
+import tempfile
+from dataclasses import dataclass
+from pathlib import Path
+
+from reprobundle.bundle.model.reproducer import Reproducer
+from reprobundle.errors import EXIT_DEFECT, EXIT_NO_DEFECT
+from reprobundle.minimize.script import script_for
+from reprobundle.probe.plan import Plan
+from reprobundle.runtimes.base import Job, Runtime
+
+_TIME_LIMIT = 300
+_LOG_COMMANDS = {"MIOPEN_ENABLE_LOGGING_CMD": "1", "HIPBLASLT_LOG_MASK": "32", "ROCBLAS_LAYER": "2"}
+_LIBRARY_LINE = re.compile(r"(?:MIOpenDriver|hipblaslt-bench|rocblas-bench)(?: +[\w.,:=+-]+)+(?= *$)", re.ASCII | re.M)
+
+
+@dataclass(frozen=True)
+class Trial:
+    """`fails` is None if the script could not tell, for the reason in `why_not`."""
+
+    fails: bool | None
+    why_not: str = ""
+    lacks_gpu: bool = False
+    library_line: str | None = None
+
+
+def run_trial(reproducer: Reproducer, runtime: Runtime) -> Trial:
+    with tempfile.TemporaryDirectory(prefix="reprobundle-") as folder:
+        Path(folder, "reproducer.py").write_text(script_for(reproducer))
+        # The GPU's side redirects nothing, so the script chooses its own device.
+        job = Job(Plan("run", script="reproducer.py", side="gpu"), _TIME_LIMIT, Path(folder), variables=_LOG_COMMANDS)
+        with runtime.execute(job) as outcome:
+            device = re.search(r"^torch \S+ on (\w+)$", outcome.stdout, re.M)
+    if reproducer.device == "gpu" and (device[1] == "cpu" if device else "needs a GPU" in outcome.last_words):
+        return Trial(None, f"torch finds no GPU in {runtime.name}", lacks_gpu=True)
+    if outcome.status not in (EXIT_NO_DEFECT, EXIT_DEFECT) or "\nactual:" not in outcome.stdout:
+        return Trial(None, "it did not end in time" if outcome.timed_out else outcome.last_words or "it ended early")
+    # A backward call is logged after its forward one.
+    logged = _LIBRARY_LINE.findall(f"{outcome.stdout}\n{outcome.stderr}")
+    return Trial(outcome.status == EXIT_DEFECT, library_line=" ".join(logged[-1].split()) if logged else None)
+
+
+def shows_fault(reproducer: Reproducer, runtime: Runtime) -> bool | None:
+    return run_trial(reproducer, runtime).fails

@@ -1,0 +1,145 @@
+"""From a capture to a standalone script. The search itself is in test_shrinking.py."""
+
+import ast
+import os
+import signal
+import subprocess
+import sys
+import time
+
+import msgspec
+import pytest
+from bundles import RECORDED, REPOSITORY
+
+from reprobundle.bundle.model.reproducer import Reproducer
+from reprobundle.minimize.script import pytest_for, script_for
+from reprobundle.minimize.trial import run_trial
+from reprobundle.probe.minimize.isolation import run_isolated
+from reprobundle.runtimes.host import HostRuntime
+
+ONE = {"tensor": {"dtype": "float32", "shape": [1], "strides": [1], "values": {"shape": [1], "numbers": ["1.0"]}}}
+TANH = {
+    "operator": "aten.tanh.default",
+    "device": "cpu",
+    "failure": "raises",
+    "torch": "2.11.0",
+    "architecture": "cpu",
+    "function": "tanh",
+    "arguments": {"self": ONE},
+    "positional": 1,
+}
+
+
+def outline(manifest):
+    return tuple(manifest["verdict"][key] for key in ("cause", "operator", "side", "exit_code"))
+
+
+def test_with_no_gpu_a_real_cpu_kernel_bug_is_named_and_becomes_a_script_that_exits_1(workspace):
+    manifest = workspace.capture(REPOSITORY / "benchmarks/cases/fmod_large_dividend.py")
+    if "nan" not in manifest["runs"][0]["stdout"]:
+        pytest.skip("this torch's fmod does not have the bug on this processor")
+    assert outline(manifest) == ("kernel", "aten.fmod.Tensor", "cpu", 1)
+    done = workspace.run("minimize", "bundle.zip", "-o", "small.py")
+    assert done.status == 0 and "run here in a fresh process, and exits 1" in done.stderr
+
+    def run(**variables):
+        command = [sys.executable, "small.py"]
+        return subprocess.run(command, cwd=workspace.folder, env={**os.environ, **variables}, capture_output=True)
+
+    present, absent = run(), run(ATEN_CPU_CAPABILITY="default")
+    assert (present.returncode, absent.returncode) == (1, 0)
+    assert b"expected: tensor([0., " in present.stdout and b"actual:   tensor([nan, " in present.stdout
+
+
+@pytest.mark.parametrize(("fault", "failure"), [("raise", "raises"), ("abort", "dies")])
+def test_an_operator_that_fails_on_the_gpu_alone_is_a_crash_with_a_reproducer(workspace, fault, failure):
+    workspace.write("s.py", "import torch\nprint(torch.randn(300, 7, device='cuda').tanh().sum().item())\n")
+    manifest = workspace.capture("s.py", faults=fault)
+    assert outline(manifest) == ("crash", "aten.tanh.default", "gpu", 1)
+    assert manifest["verdict"]["findings"][0]["line"] == 2
+    (reproducer,) = manifest["reproducers"]
+    assert (reproducer["failure"], reproducer["function"]) == (failure, "tanh")
+    assert reproducer["arguments"]["self"]["tensor"]["shape"] == [1, 1]
+
+
+def test_a_search_goes_on_after_a_call_that_hangs_and_one_that_kills_it(tmp_path):
+    def search(channel):
+        def call(action):
+            with open(tmp_path / "made", "a") as made:
+                made.write("x")
+            channel.enter(0.5)
+            action()
+            channel.leave()
+            return {}
+
+        actions = (lambda: time.sleep(600), lambda: signal.raise_signal(signal.SIGUSR1), list)
+        (tmp_path / "answers").write_text(repr([channel.ask(lambda each=each: call(each)) for each in actions]))
+
+    run_isolated(search, 60)
+    assert (tmp_path / "answers").read_text() == repr([{"failure": ["hangs"]}, {"failure": ["dies", -10]}, {}])
+    assert (tmp_path / "made").read_text() == "xxx"
+
+
+@pytest.mark.parametrize(
+    ("bundle", "options", "complaint"),
+    [
+        ("top_rated_items", [], "no kernel or crash finding: its verdict is unspecified"),
+        ("avg_pool_channels_last_grad", ["--operator", "conv"], "The bundle has aten.avg_pool2d_backward.default"),
+        ("avg_pool_channels_last_grad", ["-o", "mine.py"], "mine.py exists and is not a reproducer"),
+    ],
+)
+def test_what_cannot_be_minimized_is_refused_by_name(workspace, bundle, options, complaint):
+    mine = workspace.write("mine.py", "print('mine')\n")
+    done = workspace.run("minimize", RECORDED / f"{bundle}.zip", *options)
+    assert done.status == 2 and complaint in done.stderr
+    assert mine.read_text() == "print('mine')\n"
+
+
+@pytest.mark.parametrize(
+    "edit",
+    [
+        {"function": "load"},
+        {"function": "hub.list"},
+        {"function": "ops.aten.from_file.default"},
+        {"function": "Tensor.__class__"},
+        {"function": "tanh(x); print"},
+        {"arguments": {"x = 1; y": ONE}},
+        {"arguments": {"self": {"word": "/etc/passwd"}}},
+        {"arguments": {"self": {"number": "1+print(1)"}}},
+        {"arguments": {"self": {"constant": "os"}}},
+        {"torch": "2\nprint(1)"},
+        {"attention": "MATH): pass"},
+        {"switches": {"os.sep": True}},
+        {"library_line": "MIOpenDriver conv; rm x"},
+    ],
+    ids=str,
+)
+def test_a_strangers_data_cannot_name_other_code(edit):
+    with pytest.raises(msgspec.ValidationError):
+        msgspec.convert({**TANH, **edit}, Reproducer)
+
+
+@pytest.mark.parametrize("write", [script_for, pytest_for])
+def test_only_plain_numerics_variables_are_set_and_no_argument_hides_a_name(write):
+    variables = {"MIOPEN_FIND_MODE": "2", "MIOPEN_X": "');print(1)#", "LD_PRELOAD": "x"}
+    edited = {**TANH, "variables": variables, "arguments": {"torch": ONE, "from": ONE}, "positional": 2}
+    text = write(msgspec.convert(edited, Reproducer))
+    assert [line for line in text.splitlines() if "environ" in line] == [
+        "os.environ.setdefault('MIOPEN_FIND_MODE', '2')"
+    ]
+    assert "torch.tanh(torch_, from_)" in ast.unparse(ast.parse(text))
+
+
+def test_the_librarys_last_command_is_kept_and_another_error_is_not_the_bug(tmp_path, monkeypatch):
+    (tmp_path / "sitecustomize.py").write_text(
+        "import os, sys\n"
+        "for way in '14' if os.environ['MIOPEN_ENABLE_LOGGING_CMD'] == '1' else '':\n"
+        "    sys.stderr.write('MIOpen(HIP): Command [LogCmdConvolution] ./bin/MIOpenDriver ')\n"
+        "    print(f'conv -n 2  -F {way} ', file=sys.stderr)\n"
+    )
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path))
+    runtime = HostRuntime(sys.executable)
+    trial = run_trial(msgspec.convert(TANH, Reproducer), runtime)
+    assert (trial.fails, trial.library_line) == (False, "MIOpenDriver conv -n 2 -F 4")
+    trial = run_trial(msgspec.convert({**TANH, "function": "not_in_this_torch"}, Reproducer), runtime)
+    assert trial.fails is None and "not_in_this_torch" in trial.why_not
