@@ -1,133 +1,189 @@
-"""Read and check a bundle. Nothing in it is run or unpickled."""
+"""Read and check a bundle, cheapest checks first. Nothing in it is run or unpickled."""
 
-import hashlib
-import json
+import glob
+import io
 import posixpath
-import re
-import shutil
 import tempfile
 import zipfile
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
-from typing import IO
 
-import safetensors.numpy
-
-from reprobundle.bundle import schema, values
-from reprobundle.bundle.contents import FILES, Bundle, Recording, stored_tensors
-from reprobundle.bundle.model.audit import Evidence
-from reprobundle.bundle.model.base import FORMAT_VERSION
-from reprobundle.bundle.model.manifest import Manifest
+from reprobundle.bundle import limits, tensors
+from reprobundle.bundle.archive import Archive, open_archive
+from reprobundle.bundle.archive import sha256_of as sha256_of
+from reprobundle.bundle.contents import (
+    COMPANION_NOTE,
+    FILES,
+    MANIFEST,
+    Bundle,
+    Recording,
+    evidence_in,
+    keeping_evidence,
+)
+from reprobundle.bundle.download import shown
+from reprobundle.bundle.index import NewerFormatError, parse_manifest, tensor_members
+from reprobundle.bundle.model.manifest import Manifest, Member
 from reprobundle.bundle.model.runs import Run
-from reprobundle.bundle.write import MANIFEST
-from reprobundle.errors import BadBundleError
+from reprobundle.errors import BadBundleError, BadInputError, ReprobundleError
+
+_COMPANION_TAIL = len("companion-01234567.zip")
+
+
+def check_bundle(path: Path) -> Manifest:
+    """Check the whole bundle, and unpack nothing."""
+    with _bundle_archive(path) as archive:
+        return _checked(archive)
+
+
+def check_companion(path: Path, manifest: Manifest) -> None:
+    with _companion_archive(path, manifest) as (archive, members):
+        for name, member in members.items():
+            archive.verify(name, member)
 
 
 @contextmanager
-def open_bundle(path: Path) -> Iterator[Bundle]:
+def open_bundle(path: Path, companion: Path | None = None, *, with_files: bool = True) -> Iterator[Bundle]:
     """Check the whole bundle, and unpack its files into a folder that lasts as long as the context."""
     with tempfile.TemporaryDirectory(prefix="reprobundle-") as folder:
-        try:
-            with zipfile.ZipFile(path) as archive:
-                bundle = _read(archive, Path(folder))
-        except (zipfile.BadZipFile, zlib.error, EOFError, NotImplementedError, RuntimeError) as error:
-            raise BadBundleError(
-                f"{path} is not a whole zip file ({error}). Download it again, or ask for a new capture."
-            ) from error
-        except ValueError as error:
-            raise BadBundleError(f"{path} is not a valid bundle: {error}. Ask for a new capture.") from error
-        except OSError as error:
-            raise BadBundleError(f"cannot open {path}: {error.strerror}. Check the path and the disk.") from error
-        yield bundle
-
-
-def _read(archive: zipfile.ZipFile, folder: Path) -> Bundle:
-    manifest = _read_manifest(archive)
-    _check_members(archive, manifest)
-    command = manifest.command
-    if (command.script is None) == (command.module is None):
-        raise ValueError("its command must name either a script or a module")
-    if command.script is not None and command.script not in manifest.files:
-        raise ValueError(f"its script {command.script} is not among its files")
-
-    for name in (*manifest.folders, command.folder, *map(posixpath.dirname, manifest.files)):
-        (folder / name).mkdir(parents=True, exist_ok=True)
-    for name in manifest.files:
-        with archive.open(_listed(manifest, f"{FILES}/{name}")) as source, (folder / name).open("wb") as target:
-            shutil.copyfileobj(source, target)
-    return Bundle(manifest, [_read_run(archive, manifest, run) for run in manifest.runs], folder)
-
-
-def _read_manifest(archive: zipfile.ZipFile) -> Manifest:
-    if MANIFEST not in archive.namelist():
-        raise ValueError(f"it has no {MANIFEST}")
-    try:
-        data = json.loads(archive.read(MANIFEST))
-    except (ValueError, RecursionError) as error:
-        raise ValueError(f"its {MANIFEST} is not readable JSON ({error})") from error
-    version = data.get("format_version") if isinstance(data, dict) else None
-    if isinstance(version, int) and version > FORMAT_VERSION:
-        raise BadBundleError(
-            f"{archive.filename} has format {version}, and this reprobundle reads up to {FORMAT_VERSION}. "
-            "Upgrade reprobundle."
+        into = Path(folder) if with_files else None
+        with _bundle_archive(path) as archive:
+            manifest = _checked(archive)
+            held = _unpack(archive, manifest.members, manifest, into)
+        missing = tuple(manifest.companion.members) if manifest.companion else ()
+        if companion := find_companion(path, manifest, companion):
+            with _companion_archive(companion, manifest) as (archive, members):
+                held |= _unpack(archive, members, manifest, into)
+            missing = ()
+        yield Bundle(
+            manifest, [_recording(run, held) for run in manifest.runs if run.values in held], Path(folder), missing
         )
-    return schema.decode(data, Manifest)
 
 
-def _check_members(archive: zipfile.ZipFile, manifest: Manifest) -> None:
-    names = [entry.filename for entry in archive.infolist() if not entry.is_dir()]
-    if len(names) != len(set(names)):
-        raise ValueError("two of its members have one name")
-    if unlisted := set(names) - {MANIFEST, *manifest.members}:
-        raise ValueError(f"it holds {min(unlisted)!r}, which its manifest does not list")
-    for name, member in manifest.members.items():
-        if name not in names:
-            raise ValueError(f"{name} is missing")
-        if archive.getinfo(name).file_size != member.size:
-            raise ValueError(f"{name} does not have the size that the manifest gives")
-        with archive.open(name) as source:
-            if sha256_of(source) != member.sha256:
-                raise ValueError(f"{name} does not have the SHA-256 that the manifest gives")
+def find_companion(bundle: Path, manifest: Manifest, given: Path | None = None) -> Path | None:
+    """Beside the bundle, its name's ending is enough: browsers and GitHub change the rest."""
+    if manifest.companion is None:
+        if given:
+            raise BadInputError(f"{shown(bundle)} has no companion, so leave out --companion.")
+        return None
+    if given:
+        return given
+    name = manifest.companion.name
+    beside = bundle.absolute().parent.glob(f"*{glob.escape(name[-_COMPANION_TAIL:].removesuffix('.zip'))}*")
+    whole = (path for path in beside if path.suffix == ".zip" or path.is_dir())
+    return min(whole, key=lambda path: (path.name != name, path.is_dir(), path), default=None)
 
 
-def sha256_of(source: IO[bytes]) -> str:
-    digest = hashlib.sha256()
-    while block := source.read(1 << 20):
-        digest.update(block)
-    return digest.hexdigest()
-
-
-def _listed(manifest: Manifest, name: str) -> str:
-    if name not in manifest.members:
-        raise ValueError(f"its manifest refers to {name}, which is not a member")
-    return name
-
-
-def _read_run(archive: zipfile.ZipFile, manifest: Manifest, run: Run) -> Recording:
-    results = values.unpack(run.series, _tensors(run.values, archive.read(_listed(manifest, run.values))))
-    kept = {}
-    for seen in run.watch.observations if run.watch else ():
-        if seen.evidence:
-            name = seen.evidence.member
-            kept[name] = archive.read(_listed(manifest, name))
-            _check_views(seen.evidence, _tensors(name, kept[name]))
-    return Recording(run, results, kept)
-
-
-def _tensors(name: str, content: bytes) -> dict[str, values.Array]:
+@contextmanager
+def _refusing(path: Path, role: str, advice: str) -> Iterator[None]:
+    name = shown(path)
     try:
-        return safetensors.numpy.load(content)
-    except (safetensors.SafetensorError, KeyError) as error:
-        raise ValueError(f"{name} is not a sound safetensors file ({error})") from error
+        yield
+    except (zipfile.BadZipFile, zlib.error, EOFError, NotImplementedError) as error:
+        raise BadBundleError(f"{name} {_not_a_zip(path, error)}.") from error
+    except NewerFormatError as error:
+        raise BadBundleError(f"{name} {error}. Upgrade reprobundle.") from error
+    except ValueError as error:
+        reason = " ".join(str(error).split())
+        raise BadBundleError(f"{name} is not {role}: {reason}. {advice}") from error
+    except OSError as error:
+        raise BadBundleError(f"cannot open {name}: {error.strerror}. Check the path.") from error
 
 
-def _check_views(evidence: Evidence, storages: dict[str, values.Array]) -> None:
-    for tensor in stored_tensors(evidence):
-        if tensor.storage not in storages or len(tensor.shape) != len(tensor.strides):
-            raise ValueError(f"a tensor in {evidence.member} is malformed")
-        bits = re.search(r"\d+", tensor.dtype)
-        last = tensor.offset + sum((n - 1) * step for n, step in zip(tensor.shape, tensor.strides, strict=True))
-        if all(tensor.shape) and (last + 1) * (int(bits[0]) if bits else 8) > 8 * storages[tensor.storage].nbytes:
-            raise ValueError(f"a tensor in {evidence.member} reaches beyond its storage")
+def _not_a_zip(path: Path, error: Exception) -> str:
+    with path.open("rb") as source:
+        start = source.read(200).lstrip().lower()
+    if start.startswith((b"<!doctype", b"<html")):
+        return "is a web page, not a zip file. Copy the attachment's own link, or download it in a browser"
+    if start and not start.startswith(b"pk"):
+        return "is not a zip file. Give the .zip that `reprobundle capture` wrote"
+    reason = str(error)[:200] or "it ends early"
+    return f"is not a whole zip file ({reason}). Download it again, or ask for a new capture"
+
+
+@contextmanager
+def _bundle_archive(path: Path) -> Iterator[Archive]:
+    with (
+        _refusing(path, "a valid bundle", "Ask for a new capture."),
+        open_archive(path, limits.DIRECTORY_BYTES) as archive,
+    ):
+        names = archive.names
+        if MANIFEST not in names:
+            if COMPANION_NOTE in names:
+                problem = "is a companion file. Give the bundle that came with it, and keep this beside that"
+            elif inner := [name for name in names if name.endswith(".zip") and "__MACOSX" not in name]:
+                problem = f"is a zip around {inner[0][:200]!r}. Unzip it once, and give that file"
+            else:
+                problem = f"is not a bundle: it has no {MANIFEST}. Give the .zip that `reprobundle capture` wrote"
+            raise BadBundleError(f"{shown(path)} {problem}.")
+        yield archive
+
+
+@contextmanager
+def _companion_archive(path: Path, manifest: Manifest) -> Iterator[tuple[Archive, Mapping[str, Member]]]:
+    assert manifest.companion is not None
+    members = manifest.companion.members
+    with (
+        _refusing(path, "this bundle's companion", f"Ask the reporter for {manifest.companion.name}."),
+        open_archive(path, limits.COMPANION_DIRECTORY_BYTES) as archive,
+    ):
+        archive.match(members)
+        _check_tensors(archive, members, manifest)
+        yield archive, members
+
+
+def _checked(archive: Archive) -> Manifest:
+    manifest = parse_manifest(archive.read(MANIFEST, limits.MANIFEST_BYTES))
+    archive.match(manifest.members)
+    for name, member in manifest.members.items():
+        archive.verify(name, member)
+    _check_tensors(archive, manifest.members, manifest)
+    return manifest
+
+
+def _check_tensors(archive: Archive, members: Mapping[str, Member], manifest: Manifest) -> None:
+    headers, results, room = {}, 0, limits.HEADER_BYTES
+    for name in sorted(tensor_members(manifest) & members.keys()):
+        with archive.open(name) as source:
+            headers[name] = tensors.read_header(name, source, members[name].size, room)
+            room -= source.tell()
+    for run in manifest.runs:
+        if run.values in headers:
+            results += tensors.check_values(run.series, headers[run.values])
+        for evidence in evidence_in(run):
+            if evidence.member in headers:
+                tensors.check_evidence(evidence, headers[evidence.member])
+    if results > limits.RESULTS:
+        raise ValueError(f"it has {results:,} results, and the limit is {limits.RESULTS:,}")
+
+
+def _unpack(archive: Archive, members: Mapping[str, Member], manifest: Manifest, into: Path | None) -> dict[str, bytes]:
+    """Files go into the folder. Values and evidence are returned."""
+    held = {}
+    for name in tensor_members(manifest) & members.keys():
+        with io.BytesIO() as content:
+            archive.verify(name, members[name], content)
+            held[name] = content.getvalue()
+    if into is None:
+        return held
+    try:
+        for name in {*manifest.folders, manifest.command.folder, *map(posixpath.dirname, manifest.files)}:
+            (into / name).mkdir(parents=True, exist_ok=True)
+        for name in manifest.files:
+            if member := members.get(f"{FILES}/{name}"):
+                with (into / name).open("xb") as target:  # never over another, where case does not count
+                    archive.verify(f"{FILES}/{name}", member, target)
+    except OSError as error:
+        raise ReprobundleError(
+            f"cannot unpack the bundle into {into.parent}: {error.strerror}. Set TMPDIR to another folder."
+        ) from error
+    return held
+
+
+def _recording(run: Run, held: Mapping[str, bytes]) -> Recording:
+    from reprobundle.bundle import values
+
+    run = keeping_evidence(run, lambda evidence: evidence.member in held)
+    kept = {evidence.member: held[evidence.member] for evidence in evidence_in(run)}
+    return Recording(run, values.unpack(run.series, held[run.values]), kept)

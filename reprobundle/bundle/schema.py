@@ -1,16 +1,19 @@
 """JSON in and out, checked against the published schemas. Run this module to write them again."""
 
 import json
+import re
 from functools import cache
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
-import jsonschema
 import msgspec
 
 from reprobundle.bundle.model.environment import Health
 from reprobundle.bundle.model.manifest import Manifest
 from reprobundle.bundle.model.verdict import Verdict
 from reprobundle.resources import SCHEMAS
+
+if TYPE_CHECKING:
+    import jsonschema
 
 Published = Manifest | Verdict | Health
 SCHEMA_FILES: dict[type[Published], str] = {
@@ -33,29 +36,36 @@ def generate(model: type[Published]) -> str:
 
 
 def encode(document: Published) -> bytes:
-    encoded = msgspec.json.encode(document)
-    _validate(json.loads(encoded), type(document))
-    return msgspec.json.format(encoded, indent=1)
+    """A record is not checked when it is made, so the published schema checks it here."""
+    from jsonschema.exceptions import best_match
 
-
-def decode(data: Any, model: type[Document]) -> Document:
-    _validate(data, model)
-    try:
-        return msgspec.convert(data, model)
-    except msgspec.ValidationError as error:
-        raise SchemaError(str(error)) from error
-
-
-@cache
-def _validator(name: str) -> jsonschema.Draft202012Validator:
-    return jsonschema.Draft202012Validator(json.loads((SCHEMAS / name).read_bytes()))
-
-
-def _validate(data: Any, model: type[Published]) -> None:
-    error = jsonschema.exceptions.best_match(_validator(SCHEMA_FILES[model]).iter_errors(data))
+    encoded = as_json(document)
+    error = best_match(_validator(SCHEMA_FILES[type(document)]).iter_errors(json.loads(encoded)))
     if error is not None:
         problem = f"{error.instance!r} is not allowed here" if error.validator == "pattern" else error.message
         raise SchemaError(f"{error.json_path}: {problem}"[:300])
+    return encoded
+
+
+def as_json(document: Published) -> bytes:
+    """For a document that was checked as it was read."""
+    return msgspec.json.format(msgspec.json.encode(document), indent=1)
+
+
+def decode(data: Any, model: type[Document]) -> Document:
+    """From JSON, as bytes or parsed. The schemas are generated from the rules that msgspec applies here."""
+    try:
+        return msgspec.json.decode(data, type=model) if isinstance(data, bytes) else msgspec.convert(data, model)
+    except msgspec.ValidationError as error:
+        problem = re.sub(r"Expected `str` matching regex .*(?= - at )", "This text is not allowed", str(error))
+        raise SchemaError(problem[:300]) from error
+
+
+@cache
+def _validator(name: str) -> "jsonschema.Draft202012Validator":
+    import jsonschema
+
+    return jsonschema.Draft202012Validator(json.loads((SCHEMAS / name).read_bytes()))
 
 
 if __name__ == "__main__":

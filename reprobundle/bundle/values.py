@@ -30,6 +30,9 @@ class Result:
     def is_sample(self) -> bool:
         return len(self.values) < math.prod(self.shape)
 
+    def at(self, site: Site) -> "Result":
+        return self if site == self.site else replace(self, site=site)
+
     def sample(self, length: int) -> "Result":
         """Cut it to `length` elements. Samples of one shape and length hold the same positions."""
         if length >= len(self.values):
@@ -40,8 +43,8 @@ class Result:
 
     def index_of(self, kept: int) -> tuple[int, ...]:
         """The position in the whole tensor of the element that `values` holds at `kept`."""
-        flat = kept * SAMPLE_STEP % math.prod(self.shape) if self.is_sample else kept
-        return tuple(int(i) for i in np.unravel_index(flat, self.shape))
+        flat = int(kept) * SAMPLE_STEP % math.prod(self.shape) if self.is_sample else int(kept)
+        return tuple(flat // math.prod(self.shape[dim + 1 :]) % length for dim, length in enumerate(self.shape))
 
     def _positions(self, length: int) -> Array:
         return np.arange(length, dtype=np.int64) * SAMPLE_STEP % len(self.values)
@@ -67,19 +70,12 @@ def pack(results: list[Result]) -> tuple[list[Series], bytes]:
     return [series for series, _ in groups], safetensors.numpy.save(tensors)
 
 
-def unpack(index: list[Series], tensors: dict[str, Array]) -> list[Result]:
-    """Raises ValueError where the tensors do not fit their index."""
+def unpack(index: list[Series], content: bytes) -> list[Result]:
+    """`content` must have passed `tensors.check_values`."""
+    tensors = safetensors.numpy.load(content)
     results = []
     for number, series in enumerate(index):
-        values, order, digest = (tensors.get(f"{number}.{part}") for part in ("values", "order", "digest"))
-        if values is None or order is None or digest is None:
-            raise ValueError(f"series {number} is missing")
-        if order.ndim != 1 or digest.ndim != 1 or order.dtype != np.int64 or digest.dtype != np.int64:
-            raise ValueError(f"series {number} has a malformed order or digest")
-        elements = math.prod(series.shape)
-        columns = 2 if series.dtype.startswith("complex") else 1
-        if values.ndim != 3 or values.shape[2] != columns or not values.shape[1] <= elements < 2**63:
-            raise ValueError(f"series {number} does not have the shape that the manifest gives")
+        values, order, digest = (tensors[f"{number}.{part}"] for part in ("values", "order", "digest"))
         for row, position, fingerprint in zip(values, order, digest, strict=True):
             results.append(Result(series.site, int(position), series.dtype, series.shape, row, int(fingerprint)))
     return sorted(results, key=lambda result: result.order)

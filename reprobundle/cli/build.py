@@ -24,7 +24,7 @@ def build(path: Path, folder: Path | None, **chosen: Any) -> None:
 
     Its torch is built for the reporter's kind of GPU, unless --gpu names another.
     """
-    from reprobundle.bundle.read import open_bundle
+    from reprobundle.bundle.read import check_bundle
     from reprobundle.environment.substitutions import software_substitutions
     from reprobundle.environment.survey import survey
     from reprobundle.runtimes.containers.engine import connect
@@ -33,9 +33,9 @@ def build(path: Path, folder: Path | None, **chosen: Any) -> None:
     from reprobundle.runtimes.devices import Devices, Target, find_devices
     from reprobundle.runtimes.recipes import context
     from reprobundle.runtimes.recipes.recipe import Choices, recipes
+    from reprobundle.runtimes.recipes.sources import show_sources
 
-    with open_bundle(path) as bundle:
-        manifest = bundle.manifest
+    manifest = check_bundle(path)
     choices = Choices(**chosen)
     target = find_devices(choices.gpu or Target(manifest.environment.torch.backend)).target
     found = recipes(manifest, target, choices)
@@ -50,6 +50,7 @@ def build(path: Path, folder: Path | None, **chosen: Any) -> None:
         except OSError as error:
             raise BadInputError(f"cannot write into {folder}: {error.strerror}. Choose another folder.") from error
         context.say_unmatched(found[0])
+        show_sources(found[0])
         progress.say(f"wrote the recipe for {found[0].title}. Build it with: docker build {shlex.quote(str(folder))}")
         click.echo(folder / "Dockerfile")
         return

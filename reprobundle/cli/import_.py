@@ -1,9 +1,13 @@
 import shlex
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import click
 
-from reprobundle.errors import BadInputError
+from reprobundle.cli.saving import check_output, secrets_option
+
+if TYPE_CHECKING:
+    from reprobundle.privacy.guard import Policy
 
 _FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
 
@@ -15,15 +19,15 @@ _FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
 @click.option(
     "-o", "--output", required=True, type=click.Path(dir_okay=False, path_type=Path), help="The bundle to write."
 )
-def import_(script: Path, requirements: Path | None, collect_env: Path | None, output: Path) -> None:
+@secrets_option
+def import_(script: Path, requirements: Path | None, collect_env: Path | None, output: Path, secrets: "Policy") -> None:
     """Make a bundle from what an existing issue holds. Runs nothing."""
     from reprobundle.importing.session import import_issue
     from reprobundle.reports.contents import render_contents
 
     if not (requirements or collect_env):
         raise click.UsageError("Give --requirements, --collect-env or both: one of them must name the torch.")
-    if output.exists() and output.stat().st_size and output.suffix != ".zip":
-        raise BadInputError(f"{output} exists and is not a .zip. Choose another name with -o.")
-    manifest = import_issue(script, list(filter(None, (requirements, collect_env))), output)
+    check_output(output)
+    manifest = import_issue(script, list(filter(None, (requirements, collect_env))), output, secrets)
     click.echo(f"Wrote {output}\n{render_contents(manifest)}")
     click.echo(f"\nNext: reprobundle replay {shlex.quote(str(output))}", err=True)

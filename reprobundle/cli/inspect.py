@@ -11,14 +11,14 @@ from reprobundle.cli.options import bundle_argument
 def inspect(path: Path, as_json: bool) -> None:
     """Show what a bundle holds. Runs nothing from it."""
     from reprobundle.bundle import schema
-    from reprobundle.bundle.read import open_bundle
+    from reprobundle.bundle.download import shown
+    from reprobundle.bundle.read import check_bundle
     from reprobundle.reports.contents import render_contents
     from reprobundle.reports.terminal import table
 
-    with open_bundle(path) as bundle:
-        manifest = bundle.manifest
+    manifest = check_bundle(path)
     if as_json:
-        click.echo(schema.encode(manifest))
+        click.echo(schema.as_json(manifest))
         return
     verdict = manifest.verdict
     claim = (
@@ -26,4 +26,4 @@ def inspect(path: Path, as_json: bool) -> None:
         if verdict
         else "none recorded"
     )
-    click.echo(f"{path}\n{render_contents(manifest)}\n{table([('Verdict', claim)])}")
+    click.echo(f"{shown(path)}\n{render_contents(manifest)}\n{table([('Verdict', claim)])}")

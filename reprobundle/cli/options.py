@@ -1,5 +1,6 @@
 """Arguments and options that several commands share."""
 
+import os
 import re
 from collections.abc import Callable
 from pathlib import Path
@@ -7,12 +8,35 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 import click
 
+from reprobundle.errors import BadInputError
+
 if TYPE_CHECKING:
     from reprobundle.runtimes.devices import Target
 
 Command = TypeVar("Command", bound=Callable[..., Any])
 
-bundle_argument = click.argument("path", metavar="BUNDLE", type=click.Path(exists=True, dir_okay=False, path_type=Path))
+
+class _BundleType(click.Path):
+    """Gives a path. A link is downloaded, and its file lasts as long as the command."""
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
+        from reprobundle.bundle.download import downloaded, link_in
+
+        if isinstance(value, Path) or os.path.exists(value) or ctx is None or ctx.resilient_parsing:
+            return Path(value)
+        if link := link_in(value):
+            return ctx.with_resource(downloaded(link))
+        raise BadInputError(f"{value} does not exist. Give the path of a bundle, or a link that starts with https://.")
+
+
+BUNDLE = _BundleType()
+bundle_argument = click.argument("path", metavar="BUNDLE", type=BUNDLE)
+companion_option = click.option(
+    "--companion",
+    metavar="FILE",
+    type=click.Path(exists=True, path_type=Path),
+    help="The file that holds what did not fit in the bundle. [default: the one beside it]",
+)
 SECONDS = click.FloatRange(min=0, max=1e6, min_open=True)
 
 
@@ -85,6 +109,12 @@ def recipe_options(command: Command) -> Command:
             "FILE",
             click.Path(exists=True, dir_okay=False, path_type=Path),
             "The certificates that pip should trust.",
+        ),
+        click.option(
+            "--yes",
+            "-y",
+            is_flag=True,
+            help="Take a package from the index even if the reporter had it from a URL, a file or a folder.",
         ),
     ]
     for option in reversed(options):

@@ -5,7 +5,7 @@ import click
 from click.core import ParameterSource
 
 from reprobundle import progress
-from reprobundle.cli.options import SECONDS, bundle_argument, memory_size, recipe_options, setting
+from reprobundle.cli.options import SECONDS, bundle_argument, companion_option, memory_size, recipe_options, setting
 from reprobundle.errors import NoEngineError
 
 if TYPE_CHECKING:
@@ -32,6 +32,13 @@ _RUNTIMES_OF = {
     "--timeout", type=SECONDS, metavar="S", help="Stop a run after this many seconds. An audit gets ten times as long."
 )
 @click.option("--json", "as_json", is_flag=True, help="Print the verdict as JSON.")
+@companion_option
+@click.option(
+    "--supply",
+    multiple=True,
+    metavar="NAME[=VALUE]",
+    help="Give the script a value, a variable or a file that was removed. NAME alone passes your variable. Repeatable.",
+)
 @recipe_options
 @setting("memory", "SIZE", memory_size, "The container's memory, such as 16g. By default 80% of the engine's.")
 @setting("processes", "N", click.IntRange(min=8), "The container's processes and threads. By default 4096.")
@@ -43,29 +50,37 @@ def replay(
     require_gpu: bool,
     timeout: float | None,
     as_json: bool,
+    companion: Path | None,
+    supply: tuple[str, ...],
     memory: int | None,
     processes: int | None,
     **chosen: Any,
 ) -> int:
     """Run a bundle on the CPU and the GPU, and name the cause.
 
+    BUNDLE is a path or a link.
     Exits 0 for no defect, 1 for a defect, 125 if it could not tell, and 2 for bad usage or a bad bundle.
     """
     from reprobundle.bundle import schema
     from reprobundle.bundle.read import open_bundle
     from reprobundle.replay import session
+    from reprobundle.replay.supply import supplies_from
     from reprobundle.reports.terminal import render_verdict
     from reprobundle.runtimes.choose import open_runtime
     from reprobundle.runtimes.containers.runtime import Limits
     from reprobundle.runtimes.recipes.recipe import Choices
 
-    if no_exec and (runtime or require_gpu):
-        raise click.UsageError("--no-exec runs nothing, so it cannot go with --runtime or --require-gpu.")
+    if no_exec and (runtime or require_gpu or supply):
+        raise click.UsageError("--no-exec runs nothing, so it cannot go with --runtime, --require-gpu or --supply.")
     if python and runtime == "docker":
         raise click.UsageError("A container cannot use --python EXE. Give --python-version, or another --runtime.")
     _refuse_idle_options(None if no_exec else runtime or "docker")
-    with open_bundle(path) as bundle:
+    with open_bundle(path, companion, with_files=not no_exec) as bundle:
+        supplies = supplies_from(supply, bundle.manifest)
         if no_exec:
+            verdict = _judged(bundle, python, [])
+        elif not session.can_run(bundle, must=require_gpu):
+            progress.say("the script cannot run without the bundle's companion, so this is the verdict of --no-exec.")
             verdict = _judged(bundle, python, [])
         else:
             ready = open_runtime(
@@ -73,7 +88,7 @@ def replay(
             )
             try:
                 with ready as opened:
-                    verdict = session.replay(bundle, opened, timeout, require_gpu)
+                    verdict = session.replay(bundle, opened, timeout, require_gpu, supplies)
             except NoEngineError as error:
                 advice = "Start one or set DOCKER_HOST. If you trust the bundle, --runtime venv or host runs it here."
                 if runtime or require_gpu:
@@ -99,6 +114,7 @@ def _judged(bundle: "Bundle", python: str | None, notes: list[str]) -> "Verdict"
     from reprobundle.diagnosis.findings import inconclusive
     from reprobundle.diagnosis.verdict import conclude
     from reprobundle.replay.session import judge_recorded
+    from reprobundle.reports.contents import describe_removed
     from reprobundle.runtimes.host import HostRuntime, find_python
 
     if bundle.recordings:
@@ -106,4 +122,6 @@ def _judged(bundle: "Bundle", python: str | None, notes: list[str]) -> "Verdict"
     else:
         reason = "The bundle was imported from text, so it holds no results to judge, and none of its code ran here."
         verdict = conclude([inconclusive(reason, "Replay it in a container, on a machine with a GPU.")], "cpu-only")
-    return replace(verdict, limits=[*notes, *verdict.limits])
+    removed = "; ".join(map(describe_removed, bundle.manifest.removed))
+    later = [f"Removed for privacy: {removed}. A replay that runs the script takes them with --supply."]
+    return replace(verdict, limits=[*notes, *verdict.limits, *(later if removed else [])])

@@ -1,6 +1,7 @@
-"""Where and how `capture` saves a bundle, and what it says of that at the end."""
+"""Where and how a bundle is saved, and what is said of that at the end."""
 
 import os
+import re
 import shlex
 from collections.abc import Callable
 from pathlib import Path
@@ -9,45 +10,83 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from reprobundle import progress
+from reprobundle.bundle import limits
 from reprobundle.errors import BadInputError
 
 if TYPE_CHECKING:
     from reprobundle.bundle.model.manifest import Manifest
     from reprobundle.capture.saving import Destination
+    from reprobundle.privacy.guard import Policy
+
+_UNITS = {"": 1, "k": 10**3, "m": 10**6, "g": 10**9, "ki": 2**10, "mi": 2**20, "gi": 2**30}
+_SMALLEST = 20_000
+
+
+def _file_size(value: str) -> int:
+    found = re.fullmatch(r"(\d{1,13}(?:\.\d+)?) ?((?:[kmg]i?)?)b?", re.sub(r"[,_](?=\d{3})", "", value.strip().lower()))
+    if found is None or float(found[1]) * _UNITS[found[2]] < _SMALLEST:
+        raise click.BadParameter(f"{value!r} is not a size from 20kB up, such as 10MB or 1.5GB.")
+    return int(float(found[1]) * _UNITS[found[2]])
+
+
+secrets_option = click.option(
+    "--secrets",
+    type=click.Choice(["stop", "remove", "keep"]),
+    default="stop",
+    show_default=True,
+    help="For a secret in a source file: stop and name its line, blank it in the packed copy, or pack it.",
+)
 
 
 def saving_options(command: Callable[..., Any]) -> Callable[..., Any]:
     """The keywords of `destination`."""
-    return click.option(
+    output = click.option(
         "-o",
         "--output",
         type=click.Path(dir_okay=False, path_type=Path),
         help="The bundle to write. [default: SCRIPT.repro.zip]",
-    )(command)
+    )
+    max_size = click.option(
+        "--max-size",
+        metavar="SIZE",
+        type=_file_size,
+        help="Keep the bundle under this size. What does not fit goes into a companion file. [default: 25MB]",
+    )
+    return output(max_size(secrets_option(command)))
 
 
-def destination(name: str, output: Path | None) -> "Destination":
+def check_output(output: Path) -> None:
+    if not (output.parent.is_dir() and os.access(output.parent, os.W_OK)):
+        raise BadInputError(f"cannot write into {output.parent}. Create that folder, or choose another with -o.")
+    if os.path.exists(output) and (not output.is_file() or (output.stat().st_size and output.suffix != ".zip")):
+        raise BadInputError(f"{output} exists and is not a .zip. Choose another name with -o.")
+
+
+def destination(name: str, output: Path | None, max_size: int | None, secrets: "Policy") -> "Destination":
     from reprobundle.capture.saving import Destination
 
     output = output or Path(f"{name}.repro.zip")
-    if not os.access(output.parent, os.W_OK):
-        raise BadInputError(f"cannot write into {output.parent}. Create that folder, or choose another with -o.")
-    if output.exists() and output.stat().st_size and output.suffix != ".zip":
-        raise BadInputError(f"{output} exists and is not a .zip. Choose another name with -o.")
-    return Destination(output)
+    check_output(output)
+    return Destination(output, max_size or limits.ATTACHMENT, secrets)
 
 
 def announce(manifest: "Manifest", saved: "Destination") -> None:
-    from reprobundle.bundle.write import ATTACHMENT_LIMIT
-    from reprobundle.reports.contents import render_contents
-    from reprobundle.reports.terminal import render_verdict
-    from reprobundle.reports.text import size
+    from reprobundle.reports.contents import render_contents, what_it_reveals
+    from reprobundle.reports.terminal import render_verdict, table
+    from reprobundle.reports.text import printable, size
 
     output = saved.path
     if manifest.verdict:
         click.echo(f"\n{render_verdict(manifest.verdict)}", err=True)
     written = output.stat().st_size
-    click.echo(f"\nWrote {output} ({size(written)})\n{render_contents(manifest)}", err=True)
-    if written >= ATTACHMENT_LIMIT:
-        progress.say(f"GitHub takes attachments under {size(ATTACHMENT_LIMIT)}. Use smaller inputs, or share a link.")
-    click.echo(f"\nAttach it to your issue. A maintainer runs: reprobundle replay {shlex.quote(output.name)}", err=True)
+    click.echo(f"\nWrote {printable(str(output))} ({size(written)})\n{render_contents(manifest)}", err=True)
+    click.echo(table([("Reveals", what_it_reveals(manifest))]), err=True)
+    saved.guard.warn()
+    if written >= saved.size_limit:
+        progress.say(f"the record of the runs alone is over {size(saved.size_limit)}, so the bundle is too.")
+    how = "Attach it to your issue, where anyone can read it."
+    if written >= limits.ATTACHMENT:
+        how = f"GitHub takes attachments under {size(limits.ATTACHMENT)}, so share a link to it."
+    if manifest.companion:
+        how += f"\nShare {manifest.companion.name} too, by a link. Without it the runs can be judged, not repeated."
+    click.echo(f"\n{how}\nA maintainer runs: reprobundle replay {printable(shlex.quote(output.name))}", err=True)

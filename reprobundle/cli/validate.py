@@ -2,16 +2,23 @@ from pathlib import Path
 
 import click
 
-from reprobundle.cli.options import bundle_argument
+from reprobundle.cli.options import bundle_argument, companion_option
 
 
 @click.command()
 @bundle_argument
-def validate(path: Path) -> None:
-    """Check a bundle against its schema and hashes. Runs nothing from it."""
-    from reprobundle.bundle.read import open_bundle
-    from reprobundle.reports.text import count
+@companion_option
+def validate(path: Path, companion: Path | None) -> None:
+    """Check a bundle, and its companion, against the schema and the hashes. Runs nothing from it."""
+    from reprobundle.bundle.download import shown
+    from reprobundle.bundle.read import check_bundle, check_companion, find_companion
+    from reprobundle.reports.text import count, printable
 
-    with open_bundle(path) as bundle:
-        manifest = bundle.manifest
-    click.echo(f"{path} is valid: format {manifest.format_version}, {count(len(manifest.members), 'member')} checked.")
+    manifest = check_bundle(path)
+    checked = f"{count(len(manifest.members), 'member')} checked"
+    if companion := find_companion(path, manifest, companion):
+        check_companion(companion, manifest)
+        checked += f", and {len(manifest.all_members) - len(manifest.members):,} more in {companion.name}"
+    elif manifest.companion:
+        checked += f". Its companion {manifest.companion.name} is not beside it, and was not checked"
+    click.echo(printable(f"{shown(path)} is valid: format {manifest.format_version}, {checked}."))

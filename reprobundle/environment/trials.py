@@ -4,13 +4,14 @@ import re
 import signal
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
-from typing import Literal
+from typing import TYPE_CHECKING, Literal
 
 from reprobundle.bundle.model.environment import Capability, Check, Gpu
 from reprobundle.environment import known_errors
-from reprobundle.runtimes import events
-from reprobundle.runtimes.base import Outcome
-from reprobundle.runtimes.recording import without_paths
+
+if TYPE_CHECKING:
+    from reprobundle.runtimes import events
+    from reprobundle.runtimes.base import Outcome
 
 
 @dataclass(frozen=True)
@@ -71,7 +72,11 @@ def without_uuids(text: str) -> str:
     return _UUID.sub(r"\1-<uuid>", text)
 
 
-def read_steps(seen: events.Events, ended: Outcome) -> dict[str, Step]:
+def read_steps(seen: "events.Events", ended: "Outcome") -> dict[str, Step]:
+    # Not at the top: `inspect` needs this module's words, and these bring numpy.
+    from reprobundle.runtimes import events
+    from reprobundle.runtimes.recording import without_paths
+
     def clean(text: str) -> str:
         return without_uuids(without_paths(text, ended.root)).strip()
 

@@ -1,5 +1,6 @@
 """Write the bundle of an existing issue. It holds no runs, since nothing of the reporter's was recorded."""
 
+import os
 import re
 import tempfile
 from pathlib import Path
@@ -13,10 +14,12 @@ from reprobundle.bundle.write import write_bundle
 from reprobundle.errors import BadInputError, ReprobundleError
 from reprobundle.importing.environment import describe
 from reprobundle.importing.sources import read_sources
+from reprobundle.privacy.guard import Guard, Policy
+from reprobundle.privacy.identity import Identity
 from reprobundle.runtimes import hub
 
 
-def import_issue(script: Path, descriptions: list[Path], output: Path) -> Manifest:
+def import_issue(script: Path, descriptions: list[Path], output: Path, secrets: Policy = "stop") -> Manifest:
     sources = read_sources(script)
     if odd := [name for name in sources.files if re.search(r"[\\\x00-\x1f\udc80-\udcff]", name)]:
         raise BadInputError(f"{odd[0]!r} cannot be packed under that name. Rename it.")
@@ -40,7 +43,12 @@ def import_issue(script: Path, descriptions: list[Path], output: Path) -> Manife
         for name, content in sources.files.items():
             Path(folder, name).parent.mkdir(parents=True, exist_ok=True)
             Path(folder, name).write_bytes(content)
-        return write_bundle(Bundle(manifest, [], Path(folder)), output)
+        # Nothing ran under this machine's variables, so they have no part in the bundle.
+        guard = Guard(secrets, {}, Identity.here(os.environ))
+        with guard.cleaned(Bundle(manifest, [], Path(folder))) as public:
+            written = write_bundle(public, output)
+    guard.warn()
+    return written
 
 
 def _models(names: set[str], folder: Path, environment: Environment) -> tuple[list[HubModel], list[str]]:

@@ -1,11 +1,12 @@
 """Judge what the reporter recorded, run what can be run here, and set the two side by side."""
 
 import os
+from collections.abc import Mapping
 
 from msgspec.structs import replace
 
 from reprobundle import progress
-from reprobundle.bundle.contents import Bundle, Recording
+from reprobundle.bundle.contents import FILES, Bundle, Recording
 from reprobundle.bundle.model.runs import Experiment
 from reprobundle.bundle.model.verdict import Verdict
 from reprobundle.diagnosis.compare import compare
@@ -16,8 +17,10 @@ from reprobundle.diagnosis.verdict import DEFECTS, conclude, diagnose
 from reprobundle.environment import variables
 from reprobundle.environment.substitutions import substitutions
 from reprobundle.environment.survey import survey
-from reprobundle.errors import EXIT_UNKNOWN
+from reprobundle.errors import EXIT_UNKNOWN, ReprobundleError
 from reprobundle.replay.evidence import judge_again
+from reprobundle.replay.supply import Supplies, unsupplied
+from reprobundle.reports.contents import members_in_words
 from reprobundle.reports.experiments import describe_ending
 from reprobundle.runtimes.base import Runtime
 from reprobundle.runtimes.script import ScriptRunner, default_timeout
@@ -33,8 +36,42 @@ def judge_recorded(bundle: Bundle, judge: Runtime) -> Verdict:
     return _beside_the_claim(replace(verdict, limits=[note, *verdict.limits]), bundle)
 
 
-def replay(bundle: Bundle, runtime: Runtime, timeout: float | None, require_gpu: bool) -> Verdict:
+def can_run(bundle: Bundle, must: bool) -> bool:
+    """Without one of its files the script would fail, or quietly compute something else."""
+    lacking = any(name.startswith(f"{FILES}/") for name in bundle.missing)
+    if lacking and must:
+        raise ReprobundleError(f"the script cannot run. {_missing_in_words(bundle)}")
+    return not lacking
+
+
+def _missing_in_words(bundle: Bundle) -> str:
+    companion = bundle.manifest.companion
+    assert companion is not None
+    return (
+        f"The companion {companion.name} is not here, and holds {members_in_words(companion.members)}. "
+        "Put it beside the bundle, or name it with --companion."
+    )
+
+
+def replay(
+    bundle: Bundle, runtime: Runtime, timeout: float | None, require_gpu: bool, supplies: Supplies | None = None
+) -> Verdict:
+    if not can_run(bundle, must=require_gpu):
+        return judge_recorded(bundle, runtime)
+    supplies = supplies or Supplies()
+    bundle = supplies.put_into(bundle)
+    notes = unsupplied(bundle.manifest)
+    for note in notes:
+        progress.say(note)
+    verdict = _replay(bundle, runtime, timeout, require_gpu, supplies.variables)
+    return supplies.taken_out_of(replace(verdict, limits=[*verdict.limits, *notes]))
+
+
+def _replay(
+    bundle: Bundle, runtime: Runtime, timeout: float | None, require_gpu: bool, supplied: Mapping[str, str]
+) -> Verdict:
     manifest = bundle.manifest
+    numerics = variables.replayed(manifest.environment.variables)
     with progress.step(f"looking at {runtime.name}"):
         here = survey(runtime).environment(set_variables=os.environ)
     first_seconds = manifest.runs[0].seconds if manifest.runs else 0.0
@@ -44,7 +81,7 @@ def replay(bundle: Bundle, runtime: Runtime, timeout: float | None, require_gpu:
         bundle.files,
         manifest.seeds.start,
         timeout or default_timeout(first_seconds),
-        variables.replayed(manifest.environment.variables),
+        {**numerics, **supplied},
     )
     machine = Checked(here, "On the replaying machine: ")
     lab = Lab([], runner, ("cpu", "gpu") if here.gpus else ("cpu",))
@@ -53,7 +90,7 @@ def replay(bundle: Bundle, runtime: Runtime, timeout: float | None, require_gpu:
     if broken:
         verdict = _against_the_reporter(broken, lab, bundle, runtime, require_gpu)
     elif first and here.gpus:
-        verdict = diagnose(lab, replace(manifest, environment=replace(here, variables=runner.variables)), "replayed")
+        verdict = diagnose(lab, replace(manifest, environment=replace(here, variables=numerics)), "replayed")
         verdict = _against_the_reporter(with_explanation(verdict, machine, first), lab, bundle, runtime, require_gpu)
     elif require_gpu:
         reason = inconclusive(
@@ -85,7 +122,8 @@ def _as_recorded(bundle: Bundle, judge: Runtime) -> tuple[Verdict, list[Recordin
 def _beside_the_claim(verdict: Verdict, bundle: Bundle) -> Verdict:
     manifest = bundle.manifest
     verdict = with_warnings(verdict, _reporters_machine(bundle), manifest.runs[0] if manifest.runs else None)
-    return replace(verdict, recorded_cause=manifest.verdict.cause if manifest.verdict else None)
+    limits = [*([_missing_in_words(bundle)] if bundle.missing else []), *verdict.limits]
+    return replace(verdict, limits=limits, recorded_cause=manifest.verdict.cause if manifest.verdict else None)
 
 
 def _same_cause(one: Verdict, other: Verdict) -> bool:

@@ -4,6 +4,8 @@ from typing import Annotated, Literal
 
 from msgspec import Meta, Struct
 
+from reprobundle.bundle import limits
+
 FORMAT_VERSION = 1
 
 
@@ -15,14 +17,14 @@ def about(description: str) -> Meta:
     return Meta(description=description)
 
 
-def matching(pattern: str) -> Meta:
-    # `$` alone lets a final newline through.
-    return Meta(pattern=rf"^(?:{pattern})$(?!\n)")
+def matching(pattern: str, longest: int = limits.TEXT_LENGTH) -> Meta:
+    # `$` alone lets a final newline through. Matching takes memory for each repeat, hence the length.
+    return Meta(pattern=rf"^(?:{pattern})$(?!\n)", max_length=longest)
 
 
 _PART = r"(?!\.\.?(?:/|$))[^/\\\x00-\x1f]+"
-RelativePath = Annotated[str, matching(rf"{_PART}(?:/{_PART})*")]
-RelativeFolder = Annotated[str, matching(rf"\.|{_PART}(?:/{_PART})*")]
+RelativePath = Annotated[str, matching(rf"{_PART}(?:/{_PART})*", limits.PATH_LENGTH)]
+RelativeFolder = Annotated[str, matching(rf"\.|{_PART}(?:/{_PART})*", limits.PATH_LENGTH)]
 Sha256 = Annotated[str, matching("[0-9a-f]{64}")]
 Count = Annotated[int, Meta(ge=0, le=2**63 - 1)]
 Side = Literal["cpu", "gpu"]
@@ -43,5 +45,5 @@ class Layout(Record, frozen=True):
 
     name: Annotated[str, about("The argument's name in the operator's schema.")]
     dtype: Annotated[str, about("The torch dtype, such as float32.")]
-    shape: Annotated[list[Count], about("The size of each dimension.")]
+    shape: Annotated[list[Count], Meta(max_length=limits.DIMENSIONS), about("The size of each dimension.")]
     strides: Annotated[list[Count], about("The step of each dimension, in elements.")]

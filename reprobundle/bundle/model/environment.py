@@ -7,8 +7,8 @@ from msgspec import field
 from reprobundle.bundle.model.base import Count, Record, about, matching
 
 Backend = Literal["cpu", "cuda", "rocm"]
-PackageName = Annotated[str, matching(r"[A-Za-z0-9](?:[A-Za-z0-9._-]*[A-Za-z0-9])?")]
-Version = Annotated[str, matching(r"[A-Za-z0-9][A-Za-z0-9.+!_-]*")]
+PackageName = Annotated[str, matching(r"[A-Za-z0-9](?:[A-Za-z0-9._-]*[A-Za-z0-9])?", 256)]
+Version = Annotated[str, matching(r"[A-Za-z0-9][A-Za-z0-9.+!_-]*", 256)]
 
 
 class System(Record, frozen=True):
@@ -101,7 +101,7 @@ class Package(Record, frozen=True):
 class Environment(Record, frozen=True):
     """The machine and software that a script ran on."""
 
-    python: Annotated[Annotated[str, matching(r"\d+\.\d+\.\d+")], about("The Python version.")]
+    python: Annotated[Annotated[str, matching(r"\d+\.\d+\.\d+", 16)], about("The Python version.")]
     system: Annotated[System, about("The operating system and processor.")]
     torch: Annotated[TorchBuild, about("The torch build.")]
     rocm_version: Annotated[str | None, about("The ROCm release that torch runs on, or null for other builds.")]

@@ -43,6 +43,28 @@ class Member(Record, frozen=True):
     sha256: Annotated[Sha256, about("The hash of its content.")]
 
 
+class Companion(Record, frozen=True):
+    """A second zip, for what did not fit under the size limit."""
+
+    name: Annotated[
+        Annotated[str, matching(r"[^/\\\x00-\x1f]*companion-[0-9a-f]{8}\.zip", 255)],
+        about("Its file name. The digits follow from its members."),
+    ]
+    members: Annotated[dict[RelativePath, Member], about("What it holds, by the names that they would have here.")]
+
+
+class Removed(Record, frozen=True):
+    """Something private that was left out, and that a replay can be given instead."""
+
+    kind: Annotated[
+        Literal["value", "variable", "file"],
+        about("Text that now reads <removed:NAME>, a variable that the script reads, or a whole file."),
+    ]
+    name: Annotated[RelativePath, about("NAME, the variable's name, or the file's path among the bundle's files.")]
+    in_arguments: Annotated[bool, about("Whether a value stood in the script's arguments.")] = False
+    in_files: Annotated[list[RelativePath], about("The files that a value stood in.")] = field(default_factory=list)
+
+
 class Manifest(Record, frozen=True, kw_only=True):
     """The manifest.json of a reprobundle."""
 
@@ -50,7 +72,7 @@ class Manifest(Record, frozen=True, kw_only=True):
     written_by: Annotated[str, about("The version of reprobundle that wrote it.")]
     environment: Annotated[Environment, about("The reporter's machine.")]
     command: Annotated[Command, about("What the reporter ran.")]
-    files: Annotated[list[RelativePath], about("Sources and inputs as the script found them, stored under files/.")]
+    files: Annotated[list[RelativePath], about("Sources and inputs, stored under files/ here or in the companion.")]
     folders: Annotated[list[RelativePath], about("Folders that existed and that the script listed or wrote into.")]
     models: Annotated[list[HubModel], about("The hub repositories that the script read.")]
     seeds: Annotated[Seeds, about("The starting random state.")]
@@ -58,6 +80,12 @@ class Manifest(Record, frozen=True, kw_only=True):
     runs: Annotated[list[Run], about("The reporter's runs. The first is the one in their own folder.")]
     verdict: Annotated[Verdict | None, about("The diagnosis on the reporter's machine, or null if none was made.")]
     members: Annotated[dict[RelativePath, Member], about("Every other file in the archive.")]
+    companion: Annotated[Companion | None, about("Where the rest is, or null if everything fitted.")] = None
+    removed: Annotated[list[Removed], about("What was left out for privacy.")] = field(default_factory=list)
     reproducers: Annotated[list[Reproducer], about("One call for each wrong or crashing operator.")] = field(
         default_factory=list
     )
+
+    @property
+    def all_members(self) -> dict[str, Member]:
+        return {**self.members, **(self.companion.members if self.companion else {})}

@@ -14,6 +14,7 @@ from reprobundle.errors import ReprobundleError
 from reprobundle.resources import IMAGES
 from reprobundle.runtimes.recipes import catalog
 from reprobundle.runtimes.recipes.recipe import Recipe
+from reprobundle.runtimes.recipes.sources import confirm_sources
 
 Files = dict[str, bytes | Path]
 Built = TypeVar("Built")
@@ -108,6 +109,8 @@ def first_that_builds(
             progress.say(f"reusing {found}, with {recipe.title}.")
             say_unmatched(recipe)
             return found
+    if recipes:  # asked once, for the one with the most to ask about
+        confirm_sources(max(recipes, key=lambda recipe: len(recipe.elsewhere)))
     for recipe in recipes:
         say_unmatched(recipe)
         try:

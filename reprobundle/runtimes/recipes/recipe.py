@@ -32,6 +32,7 @@ class Choices:
     wheels: Path | None = None
     ca_bundle: Path | None = None
     build_network: str | None = None
+    yes: bool = False
 
 
 @dataclass(frozen=True)
@@ -47,7 +48,10 @@ class Pin:
 
 @dataclass(frozen=True)
 class Recipe:
-    """Pins that are not `needed` only give the version of whatever turns out to be required."""
+    """Pins that are not `needed` only give the version of whatever turns out to be required.
+
+    `elsewhere` are needed packages that would be taken from an index, though the reporter's were not.
+    """
 
     python: str
     base_image: str
@@ -58,6 +62,8 @@ class Recipe:
     wheels: list[Path]
     ca_bundle: Path | None
     unmatched: list[str]
+    elsewhere: list[Package]
+    confirmed: bool
 
     @property
     def title(self) -> str:
@@ -82,16 +88,19 @@ def recipes(manifest: Manifest, target: Target, choices: Choices) -> list[Recipe
     def recipe(build: Build) -> Recipe:
         if choices.index_url:
             build = dataclasses.replace(build, index=None, folders=())
+        pins = list(_pins(environment, build))
         return Recipe(
             python=python,
             base_image=choices.base_image or build.image or catalog.PYTHON_IMAGE.format(python=python),
             torch=build,
-            pins=list(_pins(environment, build)),
+            pins=pins,
             system_packages=(*build.system_packages, *(catalog.COMPILER_SYSTEM_PACKAGES if compiles else ())),
             index_url=choices.index_url,
             wheels=[*_torch_wheels(wheels, build), *(path for path, (name, _) in wheels.items() if name != "torch")],
             ca_bundle=choices.ca_bundle,
             unmatched=list(_unmatched(environment, build, python, choices)),
+            elsewhere=_from_elsewhere(environment, pins, wheels),
+            confirmed=choices.yes,
         )
 
     return [recipe(build) for build in found if not build.holds_torch or build.image or choices.base_image]
@@ -160,6 +169,20 @@ def _pins(environment: Environment, build: Build) -> Iterator[Pin]:
         else:
             public = version and version.partition("+")[0]
             yield Pin(name, public, package.needed, near=package.origin == "index", source="index")
+
+
+def _from_elsewhere(
+    environment: Environment, pins: list[Pin], wheels: dict[Path, tuple[str, Version]]
+) -> list[Package]:
+    """Not torch's companions, whose names are PyTorch's on every index, nor what the user's own wheels provide."""
+    by_name = {pin.name for pin in pins if pin.needed} - set(catalog.COMPANIONS)
+    at_hand = {(name, str(version)) for name, version in wheels.values()}
+    return [
+        package
+        for package in environment.packages
+        if package.origin != "index" and not _why_left_out(package)
+        if (name := canonicalize_name(package.name)) in by_name and (name, package.version) not in at_hand
+    ]
 
 
 def _companion(name: str, version: str | None, needed: bool, recorded: str, build: Build) -> Pin:

@@ -1,0 +1,94 @@
+"""Put the maintainer's own values where the reporter's were removed."""
+
+import dataclasses
+import os
+import re
+import shlex
+import shutil
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from reprobundle.bundle.contents import PLACEHOLDER, Bundle, placeholder
+from reprobundle.bundle.model.manifest import Manifest, Removed
+from reprobundle.bundle.model.verdict import Verdict
+from reprobundle.errors import BadInputError
+from reprobundle.privacy.secret_files import entries_of
+from reprobundle.privacy.strings import Role, rewritten
+from reprobundle.reports.contents import describe_removed
+
+_SHORTEST_SECRET = 8
+
+
+@dataclass(frozen=True)
+class Supplies:
+    """Only the command line fills these. A name in a manifest never fetches anything from this machine."""
+
+    values: Mapping[str, str] = field(default_factory=dict)
+    files: Mapping[str, Path] = field(default_factory=dict)
+    variables: Mapping[str, str] = field(default_factory=dict)
+
+    def put_into(self, bundle: Bundle) -> Bundle:
+        """Changes the bundle's unpacked files. What is supplied no longer counts as removed."""
+        manifest = bundle.manifest
+        for name in {name for each in manifest.removed if each.name in self.values for name in each.in_files}:
+            text = (bundle.files / name).read_bytes().decode(errors="surrogateescape")
+            (bundle.files / name).write_bytes(self._filled(text).encode(errors="surrogateescape"))
+        for name, source in self.files.items():
+            (bundle.files / name).parent.mkdir(parents=True, exist_ok=True)
+            shutil.copyfile(source, bundle.files / name)
+        command = replace(manifest.command, arguments=[self._filled(each) for each in manifest.command.arguments])
+        removed = [each for each in manifest.removed if each.name not in {*self.values, *self.files}]
+        return dataclasses.replace(bundle, manifest=replace(manifest, command=command, removed=removed))
+
+    def taken_out_of(self, verdict: Verdict) -> Verdict:
+        """A verdict quotes the script's output, and is pasted into issues."""
+        entries = [(name or "secret", value) for path in self.files.values() for name, value in entries_of(path)]
+        private = [(name, value) for name, value in (*self.values.items(), *entries) if len(value) >= _SHORTEST_SECRET]
+
+        def change(text: str, role: Role) -> str:
+            for name, value in private if role == "text" else ():
+                text = text.replace(value, placeholder(name))
+            return text
+
+        return rewritten(verdict, change)
+
+    def _filled(self, text: str) -> str:
+        return PLACEHOLDER.sub(lambda found: self.values.get(found[1], found[0]), text)
+
+
+def supplies_from(options: Iterable[str], manifest: Manifest) -> Supplies:
+    """Each is NAME=VALUE, or NAME alone for this machine's variable of that name."""
+    values, files, variables = {}, {}, {}
+    for option in options:
+        name, equals, value = option.partition("=")
+        kinds = {each.kind for each in manifest.removed if each.name == name}
+        if not kinds and not re.fullmatch(r"[A-Z_][A-Z0-9_]*", name):
+            names = ", ".join(dict.fromkeys(each.name for each in manifest.removed)) or "nothing"
+            raise BadInputError(
+                f"--supply takes a variable's name or something that was removed from the bundle, which is: {names}."
+            )
+        if "file" in kinds:
+            if not (os.path.isfile(path := os.path.expanduser(value)) and os.access(path, os.R_OK)):
+                raise BadInputError(f"{name} was a file. Give a readable one of your own: --supply {name}=FILE.")
+            files[name] = Path(path)
+            continue
+        if not equals and name not in os.environ:
+            raise BadInputError(f"${name} is not set here. Set it, or give --supply {name}=VALUE.")
+        values[name] = value if equals else os.environ[name]
+        if kinds != {"value"}:
+            variables[name] = values[name]
+    return Supplies(values, files, variables)
+
+
+def unsupplied(manifest: Manifest) -> list[str]:
+    return [
+        f"Removed for privacy: {describe_removed(each)}. If the script needs it, give --supply {_example(each)}."
+        for each in manifest.removed
+    ]
+
+
+def _example(removed: Removed) -> str:
+    return f"{shlex.quote(removed.name)}={'FILE' if removed.kind == 'file' else 'VALUE'}"
