@@ -3,12 +3,14 @@
 from pathlib import Path
 
 import pytest
+from bundles import RECORDED, rewrite
 from msgspec.structs import replace
 
 from reprobundle.bundle.model.environment import Device, Stack
-from reprobundle.bundle.read import open_bundle
+from reprobundle.bundle.read import check_bundle, open_bundle
 from reprobundle.environment.substitutions import substitutions
-from reprobundle.environment.variables import override_for
+from reprobundle.environment.variables import override_for, replayed
+from reprobundle.errors import BadBundleError, ReprobundleError
 from reprobundle.importing.session import import_issue
 from reprobundle.runtimes.devices import Target, find_devices
 from reprobundle.runtimes.recipes import context
@@ -133,6 +135,64 @@ def test_free_text_in_a_manifest_stays_out_of_the_recipe(manifest_of):
     )
     for recipe in recipes(replace(manifest, environment=environment), AMD, Choices()):
         assert not any(b"planted" in content for content in context.image_files(recipe).values())
+
+
+@pytest.mark.parametrize(
+    "package",
+    [
+        {"name": "--index-url=https://example.org"},
+        {"name": "a @ https://example.org/a.whl"},
+        {"version": "1 --no-binary :all:"},
+        {"version": "1\nRUN planted"},
+    ],
+)
+def test_a_package_cannot_pass_for_an_installer_option(tmp_path, package):
+    recorded = RECORDED / "conv_feature_map.zip"
+    edited = rewrite(
+        recorded, tmp_path / "b.zip", lambda manifest, _: manifest["environment"]["packages"][0].update(package)
+    )
+    with pytest.raises(BadBundleError, match="This text is not allowed"):
+        check_bundle(edited)
+
+
+def test_a_manifest_sets_no_variable_but_the_numerics_switches():
+    asked = {
+        "LD_PRELOAD": "a.so",
+        "HSA_TOOLS_LIB": "a.so",
+        "MIOPEN_FIND_MODE": "$HF_TOKEN",
+        "HF_TOKEN": "",
+        "HSA_XNACK": "1",
+    }
+    assert replayed(asked) == {"HSA_XNACK": "1"}
+
+
+def test_a_package_from_outside_the_indexes_is_shown_and_asked_about(manifest_of, tmp_path, capsys, monkeypatch):
+    wheel = "in_house-1.0-py3-none-any.whl"
+    lines = [
+        "torch==2.8.0+rocm6.4",
+        f"in-house @ https://example.org/{wheel}",
+        "unused @ file:///unused-1.0-py3-none-any.whl",
+    ]
+    manifest = manifest_of(*lines, script="import in_house")
+
+    def build(cached=None, **choices):
+        return context.first_that_builds(
+            recipes(manifest, AMD, Choices(**choices)), lambda _: cached, lambda _: "built"
+        )
+
+    with pytest.raises(ReprobundleError, match="Give --yes"):
+        build()
+    assert "the reporter had in-house 1.0 from a URL" in capsys.readouterr().err
+    assert (build(yes=True), build(cached="before")) == ("built", "before")
+
+    monkeypatch.setattr("sys.stdin.isatty", lambda: True)
+    monkeypatch.setattr("click.termui.visible_prompt_func", lambda _: "y")
+    assert build() == "built"
+    monkeypatch.setattr("click.termui.visible_prompt_func", lambda _: "")
+    with pytest.raises(ReprobundleError, match="nothing was built"):
+        build()
+    (tmp_path / wheel).touch()
+    assert build(wheels=tmp_path) == "built"
 
 
 def test_the_image_depends_on_the_environment_and_not_on_the_script(manifest_of):

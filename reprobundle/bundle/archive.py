@@ -113,6 +113,10 @@ class _SmallReads(io.BufferedReader):
 
 
 def _in_zip(archive: zipfile.ZipFile, packed: int) -> dict[str, _Entry]:
+    spans = sorted((info.header_offset, info.compress_size) for info in archive.infolist())
+    for (start, length), (following, _) in pairwise([(-_LOCAL_HEADER, 0), *spans, (packed, 0)]):
+        if start + _LOCAL_HEADER + length > following:
+            raise ValueError("its members overlap, or lie outside it")
     entries = {}
     for info in archive.infolist():
         name = _name_of(info)
@@ -135,16 +139,12 @@ def _in_zip(archive: zipfile.ZipFile, packed: int) -> dict[str, _Entry]:
     most = limits.unpacked_bytes(packed) + limits.MANIFEST_BYTES
     if unpacked > most:
         raise ValueError(f"it would unpack to {size(unpacked)}, and the limit is {size(most)}")
-    spans = sorted((info.header_offset, info.compress_size) for info in archive.infolist())
-    for (start, length), (following, _) in pairwise([(-_LOCAL_HEADER, 0), *spans, (packed, 0)]):
-        if start + _LOCAL_HEADER + length > following:
-            raise ValueError("its members overlap, or lie outside it")
     return entries
 
 
 def _name_of(info: zipfile.ZipInfo) -> str:
     name = info.filename
-    if not info.flag_bits & _UTF_8:  # macOS writes UTF-8 without saying so
+    if not (info.flag_bits & _UTF_8 or name.isascii()):  # macOS writes UTF-8 without saying so
         with suppress(UnicodeError):
             name = name.encode("cp437").decode()
     return name.replace("\\", "/").removeprefix("./")

@@ -103,6 +103,8 @@ def _fetch(link: SplitResult, name: str, target: Path) -> None:
             raise BadInputError(
                 f"{name} gave HTTP {error.code}. Check the link. For a private repository, download it in a browser."
             ) from error
+        if error.code < 400:
+            raise BadInputError(f"{name} redirects in a circle, or off the web. {_BY_HAND}") from error
         raise ReprobundleError(f"{name} gave HTTP {error.code}. Try again later.") from error
     except (OSError, HTTPException, ValueError) as error:
         reason = " ".join(str(getattr(error, "reason", error)).split())[:200]

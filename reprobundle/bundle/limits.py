@@ -2,11 +2,11 @@
 
 ATTACHMENT = 25_000_000  # GitHub's
 
-MEMBERS = 20_000
+MEMBERS = 10_000
 FILES = 100_000  # with those in the companion; as many folders again
-DIRECTORY_BYTES = 8_000_000  # a zip's list of members
+DIRECTORY_BYTES = 4_000_000  # a zip's list of members
 COMPANION_DIRECTORY_BYTES = 32_000_000
-UNPACKED_BYTES = 500_000_000
+UNPACKED_BYTES = 250_000_000
 EXPANSION = 10  # a large zip may unpack to this many times its size instead
 
 MANIFEST_BYTES = 32_000_000

@@ -73,8 +73,8 @@ class Packer:
         return limit - self._directory - _DIRECTORY_ENTRY - len(name.encode())
 
     def _accepts(self, size: int, packed: int) -> bool:
-        # Half the directory's limit is left for what a desktop adds.
-        has_place = len(self.members) < limits.MEMBERS and self._directory < limits.DIRECTORY_BYTES // 2
+        # Most of the directory's limit is left for what a desktop adds.
+        has_place = len(self.members) < limits.MEMBERS and self._directory < limits.DIRECTORY_BYTES // 3
         return has_place and self._unpacked + size <= limits.unpacked_bytes(packed)
 
     def _keep(self, name: str, member: Member) -> None:

@@ -61,14 +61,7 @@ def replay(
     BUNDLE is a path or a link.
     Exits 0 for no defect, 1 for a defect, 125 if it could not tell, and 2 for bad usage or a bad bundle.
     """
-    from reprobundle.bundle import schema
     from reprobundle.bundle.read import open_bundle
-    from reprobundle.replay import session
-    from reprobundle.replay.supply import supplies_from
-    from reprobundle.reports.terminal import render_verdict
-    from reprobundle.runtimes.choose import open_runtime
-    from reprobundle.runtimes.containers.runtime import Limits
-    from reprobundle.runtimes.recipes.recipe import Choices
 
     if no_exec and (runtime or require_gpu or supply):
         raise click.UsageError("--no-exec runs nothing, so it cannot go with --runtime, --require-gpu or --supply.")
@@ -76,6 +69,12 @@ def replay(
         raise click.UsageError("A container cannot use --python EXE. Give --python-version, or another --runtime.")
     _refuse_idle_options(None if no_exec else runtime or "docker")
     with open_bundle(path, companion, with_files=not no_exec) as bundle:
+        # Only now, so that a bad bundle is refused at once.
+        from reprobundle.bundle import schema
+        from reprobundle.replay import session
+        from reprobundle.replay.supply import supplies_from
+        from reprobundle.reports.terminal import render_verdict
+
         supplies = supplies_from(supply, bundle.manifest)
         if no_exec:
             verdict = _judged(bundle, python, [])
@@ -83,6 +82,10 @@ def replay(
             progress.say("the script cannot run without the bundle's companion, so this is the verdict of --no-exec.")
             verdict = _judged(bundle, python, [])
         else:
+            from reprobundle.runtimes.choose import open_runtime
+            from reprobundle.runtimes.containers.runtime import Limits
+            from reprobundle.runtimes.recipes.recipe import Choices
+
             ready = open_runtime(
                 runtime or "docker", bundle.manifest, Choices(**chosen), python, Limits(memory, processes)
             )

@@ -53,22 +53,21 @@ class Identity:
         return cls(
             _longest_first([*users, *map(os.path.basename, homes)]),
             _longest_first([*hosts, *(host.partition(".")[0] for host in hosts)]),
-            _longest_first(home for home in homes if home != "/tmp"),
+            _longest_first(home for home in homes if home.count("/") > 1 or home == "/root"),
             _longest_first(serial for serial in serials if len(serial.strip("0")) >= 8),
         )
 
     def marks(self) -> dict[str, re.Pattern[str]]:
         """What would give the reporter away in a packed file, as patterns by their text."""
-        homes = [home for home in self.homes if home.count("/") > 1]
         names = [name for name in (*self.users, *self.hosts) if not _is_common(name, ())]
-        return {mark: re.compile(_whole(mark)) for mark in (*homes, *names)}
+        return {mark: re.compile(_whole(mark)) for mark in (*self.homes, *names) if mark != "/root"}
 
 
 class Disguise:
     """Removes an identity from the strings of one bundle, and leaves what a replay depends on.
 
     `terms` are the words that programs read in the bundle, `ids` its models, `parts` the components of its paths, and
-    `in_files` the marks that its files hold. A file is packed as it is, so paths and arguments must go on matching it.
+    `in_files` the marks that its files hold. Files are packed as they are, so arguments must go on matching them.
     """
 
     def __init__(
@@ -86,10 +85,10 @@ class Disguise:
         self._kept = {name: [re.escape(each) for each in kept if name in each][:100] for name in self._rare}
 
     def __call__(self, text: str, role: Role) -> str:
-        if role in ("term", "fixed"):
+        if role in ("path", "term", "fixed"):
             return text
         text = _GPU_ID.sub(r"\1-<uuid>", text)
-        return self._in_text(text) if role == "text" else self._in_use(text, role)
+        return self._in_text(text) if role == "text" else self._in_argument(text)
 
     def _in_text(self, text: str) -> str:
         for home in self._who.homes:
@@ -111,16 +110,16 @@ class Disguise:
             text = re.sub(rf"({before}){re.escape(name)}(?![\w-])|\b{re.escape(name)}(?=@{HOST})", rf"\1{USER}", text)
         return text
 
-    def _in_use(self, text: str, role: Role) -> str:
-        for name, stand_in in self._rare.items():
-            if name not in self._in_files:
-                as_path = role == "path" or name in self._parts or re.search(rf"(?<!/)/{re.escape(name)}\b", text)
-                replacement = stand_in if as_path else placeholder(stand_in.strip("_"))
-                text = self._replaced(text, name, _whole(name), replacement)
+    def _in_argument(self, text: str) -> str:
         for home in self._who.homes:
-            if home not in self._in_files and home.count("/") > 1:
-                # A packed path starts at the root, without its slash, if the script read files far apart.
-                text = re.sub(rf"(^|^/|\.\./|[\s=:,]/){re.escape(home[1:])}(?![\w.-])", rf"\1home/{USER}", text)
+            if home not in self._in_files and home != "/root":
+                text = re.sub(_whole(home), "~", text)
+        for name, stand_in in self._rare.items():
+            if name not in self._in_files and name not in self._parts:
+                in_path = re.search(rf"(?<!/)/{re.escape(name)}\b", text)
+                text = self._replaced(
+                    text, name, _whole(name), stand_in if in_path else placeholder(stand_in.strip("_"))
+                )
         return text
 
     def _replaced(self, text: str, name: str, pattern: str, stand_in: str) -> str:

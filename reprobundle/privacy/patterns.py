@@ -95,6 +95,8 @@ def by_place(text: str, kind: TextKind) -> Iterator[Found]:
         assigned = _ASSIGNED.match(text, word.end())
         if not (value := assigned or _AFTER_OPTION.match(text, word.end())):
             continue
+        if (value["bare"] or "").isdigit() and text[word.end()] in "\"'":  # an entry of a vocabulary
+            continue
         named = _NAME.match(text[max(word.start() - 60, 0) : word.end()][::-1])
         assert named is not None
         name, part = named[0][::-1], "quoted" if value["quoted"] else "bare"

@@ -3,8 +3,11 @@
 import json
 import os
 import signal
+import socket
 import stat
+import tempfile
 import textwrap
+from pathlib import Path
 
 import pytest
 
@@ -72,6 +75,30 @@ def test_a_script_has_no_network_no_privileges_and_nothing_of_the_host(run, tmp_
     }
     assert outcome.status == 0
     assert "import json" in (tmp_path / "files/script.py").read_text()
+
+
+def test_a_script_can_neither_read_nor_write_a_host_file_nor_reach_a_host_port(run):
+    """File and folder are open to everyone, so only the container stands in the way."""
+    with tempfile.TemporaryDirectory(dir="/tmp") as folder, socket.create_server(("127.0.0.1", 0)) as server:
+        os.chmod(folder, 0o777)
+        Path(folder, "note").write_text("the host's")
+        os.chmod(f"{folder}/note", 0o666)
+        outcome = run(f"""
+            import os, socket
+            for attempt in (
+                lambda: open("{folder}/note").read(),
+                lambda: socket.create_connection({server.getsockname()}, 2),
+            ):
+                try:
+                    attempt()
+                except OSError as error:
+                    print(type(error).__name__)
+            os.makedirs("{folder}")
+            for name in ("note", "new"):
+                open(f"{folder}/{{name}}", "w").write("the script's")
+        """)
+        assert (outcome.status, outcome.stdout.split()) == (0, ["FileNotFoundError", "ConnectionRefusedError"])
+        assert {path.name: path.read_text() for path in Path(folder).iterdir()} == {"note": "the host's"}
 
 
 @pytest.mark.parametrize(
