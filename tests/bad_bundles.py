@@ -58,6 +58,12 @@ def argument(name, value):
     return edited(lambda manifest, members: call(manifest)["arguments"].update({name: value}))
 
 
+def reproducer(**arguments):
+    where = {"device": "gpu", "failure": "dies", "torch": "2.8.0", "architecture": "cpu"}
+    made = {"operator": "aten.mm.default", "function": "mm", "arguments": arguments, "positional": 0, **where}
+    return edited(lambda manifest, members: manifest.update(reproducers=[made]))
+
+
 def series(**changes):
     return edited(lambda manifest, members: manifest["runs"][0]["series"][0].update(changes))
 
@@ -178,6 +184,7 @@ BAD = {
     "many dimensions": ("5,000 dimensions", tensor(shape=[1] * 5000, strides=[0] * 5000)),
     "huge size argument": ("an absurd shape", argument("size", {"items": [{"plain": 10**6}] * 2})),
     "nested argument": ("nested more than 8 deep", argument("padding", nested(100))),
+    "nested reproducer": ("a reproducer has lists nested", reproducer(self=nested(100))),
     "values of another shape": ("does not have the shape", series(shape=[1])),
     "absurd values": ("an absurd shape", series(shape=[2**62] * 5000)),
     "values beyond their bytes": (
@@ -193,9 +200,9 @@ BAD = {
 WORST = {
     "wrong hash after 275 MB": ("SHA-256", large_with_wrong_hash),
     "just under the item limit": ("unknown field `x`", many_values(990_000)),
-    "just under the list's limit": (
+    "just under the member limit": (
         "has no manifest",
-        lambda target: zipped(target, ((f"{n:x}", b"") for n in range(79_000))),
+        lambda target: zipped(target, ((f"{n:x}", b"") for n in range(39_900))),
     ),
     "wrong hash in the last member": ("SHA-256", last_of_many),
 }

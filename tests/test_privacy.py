@@ -4,6 +4,7 @@ import dataclasses
 import json
 import random
 import socket
+from urllib.parse import quote
 
 import pytest
 from bundles import RECORDED, REPOSITORY, members_of, with_files
@@ -196,7 +197,7 @@ def test_a_value_is_known_wherever_it_turns_up():
     value = "q8/Zr+T4m=Lw92xVb7Nc51Kd"
     result = cleaned(
         {"creds/credentials.json": '{"user": "x", "refresh": "1a2B3c4D5e6F7g8H9i"}'},
-        stdout=f"1a2B3c4D5e6F7g8H9i q8%2FZr%2BT4m%3DLw92xVb7Nc51Kd\n{HEX[:20]}\n[9 bytes left out]\n{HEX[25:]} hunter2.",
+        stdout=f"1a2B3c4D5e6F7g8H9i {quote(value, safe='')}\n{HEX[:20]}\n[9 bytes left out]\n{HEX[25:]} hunter2.",
         arguments=["--password", "hunter2", f"hub.token={HEX}", f"--x={value}", "--prompt", "hunter2 is a joke"],
         variables={"A_SECRET": value},
     )

@@ -25,6 +25,7 @@ _LITTER = re.compile(r"(?i)(^|/)(__MACOSX/|__pycache__/|(\._[^/]*|\.DS_Store|Thu
 _ESCAPING = re.compile(r"^/|^[A-Za-z]:/|(^|/)\.\.(/|$)")
 _ENCRYPTED, _UTF_8 = 0x1, 0x800
 _LOCAL_HEADER = 30
+_USUAL_ENTRY = 100  # bytes in a zip's list of members
 BLOCK = 1 << 20
 
 
@@ -96,6 +97,8 @@ def open_archive(path: Path, directory_bytes: int) -> Iterator[Archive]:
         raise ValueError("it is a pipe or a device, and a zip must be a file")
     with _SmallReads(io.FileIO(path), directory_bytes) as file, zipfile.ZipFile(file) as archive:
         file.most = None
+        if len(archive.infolist()) > directory_bytes // _USUAL_ENTRY:
+            raise ValueError(f"it has too many members: {len(archive.infolist()):,}")
         yield Archive(_in_zip(archive, path.stat().st_size))
 
 

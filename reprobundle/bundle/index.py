@@ -9,6 +9,7 @@ from reprobundle.bundle import limits, schema
 from reprobundle.bundle.contents import COMPANION_NOTE, FILES, MANIFEST, evidence_in
 from reprobundle.bundle.model.base import FORMAT_VERSION
 from reprobundle.bundle.model.manifest import Manifest
+from reprobundle.bundle.tensors import is_too_deep
 from reprobundle.reports.text import size
 
 
@@ -38,6 +39,8 @@ def parse_manifest(data: bytes) -> Manifest:
         raise ValueError(f"its {MANIFEST} is not readable JSON ({error})") from error
     _check_names(manifest)
     _check_references(manifest)
+    if any(is_too_deep(list(each.arguments.values())) for each in manifest.reproducers):
+        raise ValueError(f"a reproducer has lists nested more than {limits.NESTING} deep")
     return manifest
 
 

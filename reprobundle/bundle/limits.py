@@ -14,7 +14,7 @@ MANIFEST_ITEMS = 2_000_000
 PATH_LENGTH = 1024
 PATH_DEPTH = 100
 NAME_BYTES = 255
-TEXT_LENGTH = 131_072  # of text that must fit a pattern; Linux allows no longer argument
+TEXT_LENGTH = 100_000  # of other dotted or spaced names
 
 RUNS = 1000
 RESULTS = 5_000_000

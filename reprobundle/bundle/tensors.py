@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import IO, Annotated, Literal
 
 import msgspec
@@ -11,6 +11,7 @@ from reprobundle.bundle import limits
 from reprobundle.bundle.contents import stored_tensors
 from reprobundle.bundle.model.audit import Evidence, Value
 from reprobundle.bundle.model.base import Count
+from reprobundle.bundle.model.reproducer import Argument
 from reprobundle.bundle.model.runs import Series
 
 # Arguments that give the shape of something that the operator allocates.
@@ -68,10 +69,7 @@ def check_values(index: list[Series], header: Header) -> int:
 
 def too_large(evidence: Evidence) -> str | None:
     """Why judging this call would take absurd work. With a stride of 0, four bytes can stand for any shape."""
-    level = [*evidence.arguments.values(), *evidence.outputs.values()]
-    for _ in range(limits.NESTING):
-        level = [item for value in level for item in value.items or ()]
-    if level:
+    if is_too_deep([*evidence.arguments.values(), *evidence.outputs.values()]):
         return f"lists nested more than {limits.NESTING} deep"
     asked = (_integers(evidence.arguments[name]) for name in _SHAPES if name in evidence.arguments)
     for shape in (*(tensor.shape for tensor in stored_tensors(evidence)), *asked):
@@ -80,6 +78,12 @@ def too_large(evidence: Evidence) -> str | None:
         if _extent(shape) > limits.ELEMENTS:
             return f"an absurd shape, of more than {limits.ELEMENTS:,} elements"
     return None
+
+
+def is_too_deep(arguments: Sequence[Value | Argument]) -> bool:
+    for _ in range(limits.NESTING):
+        arguments = [item for argument in arguments for item in argument.items or ()]
+    return bool(arguments)
 
 
 def check_evidence(evidence: Evidence, header: Header) -> None:

@@ -17,8 +17,10 @@ def about(description: str) -> Meta:
     return Meta(description=description)
 
 
-def matching(pattern: str, longest: int = limits.TEXT_LENGTH) -> Meta:
-    # `$` alone lets a final newline through. Matching takes memory for each repeat, hence the length.
+def matching(pattern: str, longest: int | None = None) -> Meta:
+    if longest is None and (")*" in pattern or ")+" in pattern):  # matching takes memory for each repeat of a group
+        longest = limits.TEXT_LENGTH
+    # `$` alone lets a final newline through.
     return Meta(pattern=rf"^(?:{pattern})$(?!\n)", max_length=longest)
 
 
