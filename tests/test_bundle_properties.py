@@ -105,7 +105,7 @@ def test_evidence_keeps_its_bits_strides_and_aliasing(manifest, dtype, layouts, 
 
     def record(log):
         what = {"kind": "wrong", "operator": "aten.mul.Tensor", "device": "gpu", "detail": "", "inputs": []}
-        log.emit("observed", **what, place=None, module=None, stored=evidence.store(call, False, log))
+        log.emit("observed", **what, place=None, module=None, stored=evidence.store(call, False, call.arguments, log))
 
     with through_a_bundle(record, manifest) as (_, after, folder):
         (kept,) = evidence_in(after.run)

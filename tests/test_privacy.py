@@ -160,11 +160,13 @@ def test_ordinary_code_and_data_raise_no_alarm():
         "m.py": ORDINARY,
         "tokenizer.json": json.dumps({"vocab": {"password": 28712, "secret": 128001, "Ġtoken": 11241, "api_key": 9}}),
         "special_tokens_map.json": '{"bos_token": "<s>", "unk_token": "unknown"}',
+        "samples.json": json.dumps([{"sample_token": f"{HEX}{number}"} for number in range(30)]),
         "tokens.txt": "token\npassword\n",
         "play.txt": "Tell me the secret: nothing, my lord. The password: mellon\n",
     }
     arguments = ["--max-tokens", "128", "--pad-token", "<pad>", "--eos_token=END", "--revision", HEX, "--key", "loss"]
     variables = {"POSTGRES_PASSWORD": "postgres", "TOKENIZERS_PARALLELISM": "false", "EOS_TOKEN": "<|endoftext|>"}
+    variables["SORT_KEY"] = "self_attn.q_proj.weight"
     stdout = f"next token: Paris\ntoken=1234 key: layers.0.weight commit {HEX} <|endoftext|>\n"
     result = cleaned(files, stdout, arguments, variables)
     assert all(result.files[name] == text.encode() for name, text in files.items())
@@ -216,7 +218,7 @@ def test_a_value_is_known_wherever_it_turns_up():
     [
         "export A_KEY=v4lue-0f-it # staging\r\n",
         "\ufeffA_KEY = 'v4lue-0f-it'\n",
-        '# comment\n\nA_KEY="v4lue-0f-it"',
+        '# comment\n\nUNSET_KEY=\nA_KEY="v4lue-0f-it"',
         '{"name": "x", "A_KEY": "v4lue-0f-it"}',
         "[default]\nA_KEY: v4lue-0f-it\n",
         "machine example.org login me password v4lue-0f-it\n",
@@ -225,7 +227,7 @@ def test_a_value_is_known_wherever_it_turns_up():
 )
 def test_a_secret_file_is_read_as_people_write_it(tmp_path, text):
     (tmp_path / "f").write_bytes(text.encode())
-    assert "v4lue-0f-it" in [value for _, value in entries_of(tmp_path / "f")]
+    assert [value for _, value in entries_of(tmp_path / "f") if value != "x"] == ["v4lue-0f-it"]
 
 
 def test_secret_files_are_told_from_vocabularies():

@@ -36,6 +36,11 @@ def suspicion_of(name: str) -> Suspicion | None:
     return "certain" if _CERTAIN.fullmatch(words) else "possible" if _POSSIBLE.fullmatch(words) else None
 
 
+def names_a_key(name: str) -> bool:
+    """Of a kind that is not known to be secret."""
+    return suspicion_of(name) == "possible" and words_of(name).endswith("_key")
+
+
 def is_secret_variable(name: str) -> bool:
     """Wider than in code: a variable's value is only looked for, and seldom found."""
     words = words_of(name)

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Literal
 
-from reprobundle.privacy.names import is_stand_in, is_trivial, looks_random, suspicion_of, words_of
+from reprobundle.privacy.names import is_stand_in, is_trivial, looks_random, names_a_key, suspicion_of, words_of
 
 # In code only a quoted value counts. In data, which may be any prose, only one that looks random.
 TextKind = Literal["code", "settings", "data"]
@@ -68,7 +68,10 @@ _BARE = r"""(?P<bare>[^\s"'`,;&()\[\]{}<>\\]{1,4000})(?![^\s"'`,;&)\]}\\])"""
 _ASSIGNED = re.compile(rf"""["']?\]?[ \t]*(?::[ \t]*str[ \t]*=|=|:)(?:\s*{_QUOTED}|[ \t]*{_BARE})""")
 _AFTER_OPTION = re.compile(rf"""(?:["'],\s*(?:type=str,\s*)?(?:default=)?| )(?:{_QUOTED}|{_BARE})""")
 _VARIABLE_CALL = re.compile(r"""(?:getenv|putenv|environ\.(?:get|setdefault))\(\s*["']\Z""")
-_REFERENCE = re.compile(r"[A-Za-z_]+(\.[A-Za-z_]\w*)+|[~.]*/.*|\w+://.*|[A-Z]+(_[A-Z]+)*_(KEY|TOKEN|SECRET|PASSWORD)")
+# An attribute, a path, a link or a variable's name.
+_REFERENCE = re.compile(
+    r"[a-z_]+(\.[a-z_]+)*\.[A-Za-z_]+|[~.]*/.*|\w+://.*|[A-Z]+(_[A-Z]+)*_(KEY|TOKEN|SECRET|PASSWORD)"
+)
 
 
 def by_shape(text: str) -> Iterator[Found]:
@@ -115,7 +118,7 @@ def _is_secret(name: str, value: str, sure: bool) -> bool:
         return False
     if suspicion == "possible":
         # Hashes and ids are kept under all sorts of keys.
-        return looks_random(value) and (not words_of(name).endswith("_key") or name.isupper())
+        return looks_random(value) and (name.isupper() or not names_a_key(name))
     names_itself = not re.search(r"\d", value) and set(words_of(value).split("_")) <= {
         *words_of(name).split("_"),
         *("x", "my", "bearer", "basic"),

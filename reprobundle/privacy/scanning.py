@@ -11,6 +11,7 @@ from reprobundle.privacy.secrets import Secrets
 _CODE = (".py", ".pyx", ".ipynb", ".c", ".cc", ".cpp", ".h", ".hpp", ".cu", ".cuh", ".hip")
 _SETTINGS = (".yaml", ".yml", ".toml", ".ini", ".cfg", ".conf", ".json", ".gin", ".properties", ".sh")
 _LONGEST_TEXT = 4_000_000
+_MOST_SECRETS = 20
 _BLOCK, _OVERLAP = 1 << 22, 1 << 13
 _PRINTABLE = bytes(32 <= byte < 127 or byte in b"\t\n\r" for byte in range(256))
 _SHORTEST_RUN = b"\1" * 12
@@ -21,7 +22,7 @@ _VARIABLE = re.compile(
 
 @dataclass(frozen=True)
 class Scan:
-    """A file with secrets keeps its `text`, unless it is binary or too large to be changed. `marks` gives lines."""
+    """A file with secrets keeps its `text`, unless it is not fit to be edited. `marks` gives their first lines."""
 
     is_code: bool
     secrets: list[Found]
@@ -42,6 +43,10 @@ def scan(path: Path, secrets: Secrets, marks: Mapping[str, re.Pattern[str]], is_
         return _scan_in_blocks(path, secrets)
     text = data.decode(errors="surrogateescape")
     found = secrets.find(text, kind)
+    if kind != "code" and len(found) > _MOST_SECRETS:  # a data set's ids, which some call tokens
+        found = secrets.find(text, None)
+        if len(found) > _MOST_SECRETS:
+            return Scan(False, found[:1])
     secrets.learn_from(text, found)
     seen = {mark: pattern.search(text) for mark, pattern in marks.items() if mark in text}
     read = _VARIABLE.findall(text) if kind == "code" else []

@@ -46,12 +46,14 @@ def entries_of(path: Path) -> list[tuple[str | None, str]]:
 
 
 def _in_line(line: str) -> Iterator[tuple[str | None, str]]:
-    if re.fullmatch(r"[\w+/.~!@$%^&*-]+=*", line) and not line.startswith("-----"):
+    if line.startswith("-----") or re.fullmatch(r"(export )?[A-Z][A-Z0-9]*(_[A-Z0-9]+)* ?=", line):
+        return
+    if re.fullmatch(r"[\w+/.~!@$%^&*-]+=*", line):
         yield None, line
     elif entries := list(_ENTRY.finditer(line)):
         for entry in entries:
             yield entry["name"], entry["double"] or entry["single"] or entry["bare"] or ""
     elif login := re.search(r"\bpassword\s+(\S+)", line):
         yield "password", login[1]
-    elif line and not line.startswith(("#", "[", "-----")):
+    elif line and not line.startswith(("#", "[")):
         yield None, line

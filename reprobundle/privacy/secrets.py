@@ -3,6 +3,7 @@
 import json
 import os
 import re
+from collections import Counter
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from enum import IntEnum
@@ -10,7 +11,7 @@ from urllib.parse import quote, unquote
 
 from reprobundle.bundle.contents import placeholder
 from reprobundle.privacy import patterns
-from reprobundle.privacy.names import is_secret_variable, is_trivial, looks_random
+from reprobundle.privacy.names import is_secret_variable, is_trivial, looks_random, names_a_key
 from reprobundle.privacy.patterns import Found, TextKind
 
 # Logs are cut in the middle and messages at the end, so this much of either end of a value counts as the value.
@@ -36,6 +37,7 @@ class Secrets:
     def __init__(self) -> None:
         self._known: dict[str, _Known] = {}
         self._names: dict[str, str] = {}
+        self._uses: Counter[str] = Counter()
 
     def count(self) -> int:
         """Of the values that are looked for in files."""
@@ -55,7 +57,8 @@ class Secrets:
     def learn_entry(self, name: str, value: str, what: str) -> None:
         is_place = (value.startswith("/") and os.path.exists(value)) or re.match(r"\w+://[^@?]*$", value)
         if is_secret_variable(name) and not is_trivial(value) and not is_place:
-            self.learn(value, name, what)
+            is_label = names_a_key(name) and not re.search(r"\d", value)  # such as SORT_KEY=length
+            self.learn(value, name, what, Reach.LOGS if is_label else Reach.EVERYWHERE)
         self.learn_from(value, patterns.by_shape(value))
 
     def learn_from(self, text: str, found: Iterable[Found]) -> None:
@@ -72,9 +75,9 @@ class Secrets:
     def name_for(self, value: str, wanted: str) -> str:
         """One name for each value, so that a maintainer can supply it."""
         if value not in self._names:
-            stem, taken = re.sub(r"[^\w.-]", "_", wanted, flags=re.ASCII)[:60].strip(".-"), set(self._names.values())
-            names = (f"{stem or 'secret'}{f'-{n}' if n > 1 else ''}" for n in range(1, len(taken) + 2))
-            self._names[value] = next(name for name in names if name not in taken)
+            stem = re.sub(r"[^\w.-]|-(?=\d)", "_", wanted, flags=re.ASCII)[:60].strip(".-") or "secret"
+            self._uses[stem] += 1
+            self._names[value] = f"{stem}-{self._uses[stem]}" if self._uses[stem] > 1 else stem
         return self._names[value]
 
     def find(self, text: str, kind: TextKind | None, reach: Reach = Reach.EVERYWHERE) -> list[Found]:
