@@ -179,6 +179,11 @@ def test_the_user_may_keep_a_secret_in_a_source_but_never_a_key_file():
     assert result.manifest.removed == [Removed("file", "a/.env"), Removed("file", "deploy.txt")]
 
 
+def test_removing_a_key_from_a_source_moves_no_line():
+    result = cleaned({"m.py": f"key = '''{KEY}'''\nprint(1)"}, policy="remove")
+    assert result.files["m.py"] == b"key = '''<removed:private_key>\n\n'''\nprint(1)"
+
+
 def test_a_secret_is_blanked_in_settings_and_a_binary_that_holds_one_is_withheld():
     files = {
         "a.txt": "see Tr0ub4dor3-Xy7Qw9Zk2",

@@ -99,6 +99,8 @@ class Secrets:
             is_part = value not in self._known and any(value in whole for whole in self._known)
             name = each.name if is_part else self._known[value].name if value in self._known else None
             pieces += [text[position : each.start], placeholder(name or self.name_for(value, each.name))]
+            if not re.search("[\"']", value):  # results are paired by line, so the lines after a key must not move
+                pieces.append("\n" * value.count("\n"))
             position = each.end
         return "".join([*pieces, text[position:]])
 
