@@ -182,8 +182,10 @@ def _unpack(archive: Archive, members: Mapping[str, Member], manifest: Manifest,
 
 
 def _recording(run: Run, held: Mapping[str, bytes]) -> Recording:
+    import safetensors.numpy  # not at the top, since checking a bundle needs no numpy
+
     from reprobundle.bundle import values
 
     run = keeping_evidence(run, lambda evidence: evidence.member in held)
     kept = {evidence.member: held[evidence.member] for evidence in evidence_in(run)}
-    return Recording(run, values.unpack(run.series, held[run.values]), kept)
+    return Recording(run, values.unpack(run.series, safetensors.numpy.load(held[run.values])), kept)

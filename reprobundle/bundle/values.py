@@ -70,9 +70,8 @@ def pack(results: list[Result]) -> tuple[list[Series], bytes]:
     return [series for series, _ in groups], safetensors.numpy.save(tensors)
 
 
-def unpack(index: list[Series], content: bytes) -> list[Result]:
-    """`content` must have passed `tensors.check_values`."""
-    tensors = safetensors.numpy.load(content)
+def unpack(index: list[Series], tensors: dict[str, Array]) -> list[Result]:
+    """The tensors must have passed `check_values`."""
     results = []
     for number, series in enumerate(index):
         values, order, digest = (tensors[f"{number}.{part}"] for part in ("values", "order", "digest"))
