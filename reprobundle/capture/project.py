@@ -1,109 +1,191 @@
 """From what the first run touched to the bundle's files and command."""
 
+import functools
+import itertools
 import os
 import re
 import shutil
 from dataclasses import dataclass
 from pathlib import Path
 
+from msgspec.structs import replace
+
 from reprobundle.bundle.model.command import Command
+from reprobundle.capture.touched import Touched, touched_in
+from reprobundle.capture.tree import Tree
+from reprobundle.reports.text import count
 from reprobundle.runtimes import events
 
 _SECRET_FILE = re.compile(r"\.env(\..*)?|.*\.(pem|key|p12)|id_(rsa|dsa|ecdsa|ed25519)|\.?netrc|(.*[._-])?token(\.txt)?")
 _UNPORTABLE_NAME = re.compile(r"[\\\x00-\x1f]")
+_LARGEST_TEXT = 16_000_000
+
+
+@dataclass(frozen=True)
+class Invocation:
+    script: str | None
+    module: str | None
+    arguments: list[str]
+    folder: Path
 
 
 @dataclass(frozen=True)
 class Project:
-    """`root` is the nearest folder that holds everything that the script used. Other paths are relative to it."""
+    """`private_command` knows every path of the reporter's, and is for runs on their machine alone."""
 
-    root: Path
+    tree: Tree
     command: Command
+    private_command: Command
     files: list[str]
     folders: list[str]
     lacks: list[str]
     written_elsewhere: list[str]
 
 
-def gather(seen: events.Events, script: str | None, module: str | None, arguments: list[str], into: Path) -> Project:
-    """Copy the script's sources and inputs into `into`, as they were before it ran."""
-    reads = list(seen.all(events.Read))
-    copies = {read.path: read.copy for read in reversed(reads) if read.copy}
-    paths = sorted({read.path for read in reads})
-    lacks = [f"{os.path.basename(path)}, which looks like a secret" for path in paths if _is_secret(path)]
+def gather(seen: events.Events, stdin: Path, invocation: Invocation, into: Path) -> Project:
+    """Put the script's sources and inputs into `into`, as they were before it ran."""
+    touched, cwd = touched_in(seen), invocation.folder
+    script = invocation.script and os.path.normpath(cwd / invocation.script)
+    project = {cwd, *([Path(script).parent, Path(script).resolve().parent] if script else [])}
+    lacks = _drop_unfit(touched)
+    tree = _tree(touched, project, script, cwd, uses_cwd=bool(invocation.module) or touched.any_relative)
+
+    files = set()
+    for path, copy in touched.copies.items():
+        if tree.stored(path) not in files and _store(path, copy, into / tree.stored(path)):
+            files.add(tree.stored(path))
     lacks += [
-        f"{os.path.basename(path)!r}, whose name is not portable" for path in paths if _UNPORTABLE_NAME.search(path)
+        f"{name}, which was deleted before it could be copied"
+        for name in sorted({tree.stored(path) for path in touched.copies} - files)
     ]
-    paths = [path for path in paths if not _is_secret(path) and not _UNPORTABLE_NAME.search(path)]
+    folders = {tree.stored(folder) for folder in touched.folders if tree.holds(folder)} - {"."}
+    for name in folders:
+        (into / name).mkdir(parents=True, exist_ok=True)
+    unread = {tree.stored(path): size for path, size in sorted(touched.unread.items())}
+    unread = {name: size for name, size in unread.items() if name not in files}
+    if missed := [name for name, size in unread.items() if size]:
+        shown = ", ".join(missed[:3]) + (", ..." if len(missed) > 3 else "")
+        lacks.append(f"the content of {count(len(missed), 'file')} that the script saw but did not read ({shown})")
 
-    named = [os.path.normpath(value) for value in map(_path_in, arguments) if value]
-    writes = list(seen.all(events.Wrote))
-    movable = [
-        write.path
-        for write in writes
-        if write.relative or write.in_project or any(Path(write.path).is_relative_to(each) for each in named)
-    ]
-    folders = {*seen.noted("listed"), *map(os.path.dirname, movable)}
-    script_path = script and os.path.abspath(script)
-    uses_cwd = (
-        module
-        or any(read.relative for read in reads)
-        or any(write.relative for write in writes)
-        or os.getcwd() in folders
-    )
-    anchors = [*map(os.path.dirname, paths), *folders, *([os.getcwd()] if uses_cwd else [])]
-    if script_path:
-        anchors.append(os.path.dirname(script_path))
-    root = Path(os.path.commonpath(anchors))
-    cwd = Path.cwd() if Path.cwd().is_relative_to(root) else root
+    stdin_name = None
+    if stdin.is_file() and stdin.stat().st_size:
+        names = (f"stdin{number or ''}.txt" for number in itertools.count())
+        stdin_name = next(name for name in names if not os.path.lexists(tree.root / name) and name not in files)
+        shutil.move(stdin, into / stdin_name)
+        files.add(stdin_name)
 
-    def relative(path: str | Path) -> str:
-        return Path(path).relative_to(root).as_posix()
-
-    files = []
-    for path in paths:
-        target = into / relative(path)
-        target.parent.mkdir(parents=True, exist_ok=True)
-        if os.path.isfile(copies.get(path, path)):
-            shutil.copyfile(copies.get(path, path), target)
-            files.append(relative(path))
-        else:
-            lacks.append(f"{relative(path)}, which was deleted before it could be copied")
-    for folder in folders:
-        (into / relative(folder)).mkdir(parents=True, exist_ok=True)
-
-    def portable(argument: str) -> str:
-        path = _path_in(argument)
-        used = path and any(Path(each).is_relative_to(os.path.normpath(path)) for each in (*paths, *movable, *folders))
-        inside = path and used and Path(os.path.normpath(path)).is_relative_to(root)
-        return argument.replace(path, os.path.relpath(path, cwd), 1) if path and inside else argument
-
-    importable = [os.path.abspath(entry) for entry in seen.noted("import_folder")]
-    if script_path and os.path.islink(script_path):
-        importable.insert(0, os.path.dirname(os.path.realpath(script_path)))
+    folder = tree.stored(cwd) if tree.holds(cwd) else "."
+    used = {each for path in (*touched.copies, *touched.unread, *touched.writes) for each in _and_above(path)}
+    importable = [*seen.noted("import_folder")]
+    if script and os.path.islink(script):
+        importable.insert(0, os.path.dirname(os.path.realpath(script)))
     command = Command(
-        script=script_path and relative(script_path),
-        module=module,
-        arguments=[portable(argument) for argument in arguments],
-        folder=relative(cwd),
-        python_path=[
-            relative(entry)
-            for entry in dict.fromkeys(importable)
-            if Path(entry).is_relative_to(root) and any(Path(path).is_relative_to(entry) for path in paths)
-        ],
+        script=script and tree.stored(script),
+        module=invocation.module,
+        arguments=[_portable(argument, used | touched.folders, tree, folder) for argument in invocation.arguments],
+        folder=folder,
+        python_path=[tree.stored(entry) for entry in dict.fromkeys(importable) if entry in used and tree.holds(entry)],
+        stdin=stdin_name,
+        unread=unread,
+        listings={
+            tree.stored(path): names
+            for path, names in touched.listings.items()
+            if tree.holds(path) and names != sorted(names)
+        },
     )
-    elsewhere = [write.path for write in writes if write.path not in movable]
-    kept_folders = sorted(
-        relative(folder) for folder in folders if Path(folder) != root and not _UNPORTABLE_NAME.search(folder)
+
+    @functools.cache
+    def is_mentioned(word: str) -> bool:
+        texts = (into / name for name in files if (into / name).stat().st_size <= _LARGEST_TEXT)
+        return word in " ".join(command.arguments) or any(os.fsencode(word) in text.read_bytes() for text in texts)
+
+    return Project(
+        tree,
+        replace(command, aliases=tree.aliases(is_mentioned)),
+        replace(command, aliases=tree.aliases(lambda word: True)),
+        sorted(files),
+        sorted(folders),
+        lacks,
+        _written_elsewhere(touched, invocation.arguments),
     )
-    return Project(root, command, files, kept_folders, lacks, elsewhere)
 
 
-def _is_secret(path: str) -> bool:
-    return _SECRET_FILE.fullmatch(os.path.basename(path)) is not None
+def _drop_unfit(touched: Touched) -> list[str]:
+    lacks = []
+    for path in sorted(touched.copies):
+        if _SECRET_FILE.fullmatch(os.path.basename(path)):
+            lacks.append(f"{os.path.basename(path)}, which looks like a secret")
+        elif _UNPORTABLE_NAME.search(path):
+            lacks.append(f"{os.path.basename(path)!r}, whose name is not portable")
+        else:
+            continue
+        del touched.copies[path]
+    touched.unread = {path: size for path, size in touched.unread.items() if not _UNPORTABLE_NAME.search(path)}
+    touched.folders = {path for path in touched.folders if not _UNPORTABLE_NAME.search(path)}
+    touched.listings = {path: names for path, names in touched.listings.items() if not _UNPORTABLE_NAME.search(path)}
+    return lacks
+
+
+def _tree(touched: Touched, project: set[Path], script: str | None, cwd: Path, uses_cwd: bool) -> Tree:
+    paths = (*touched.copies, *touched.unread, *touched.writes)
+    anchors = {Path(folder) for folder in {*map(os.path.dirname, paths), *touched.listings}}
+    anchors |= {Path(script).parent} if script else set()
+    anchors |= {cwd} if uses_cwd else set()
+    # Resolving a path tests every folder above it, and those need no place of their own.
+    above = {folder for anchor in (*anchors, cwd) for folder in anchor.parents}
+    anchors |= set(map(Path, touched.folders)) - above
+    outward = {
+        link: target
+        for link, target in touched.links.items()
+        if not any(target.is_relative_to(each) or each.is_relative_to(target) for each in project)
+        and not link.is_relative_to(target)
+    }
+    # A link that stays within the project becomes a second copy.
+    for link, target in touched.links.items() - outward.items():
+        for path in [path for path in touched.copies if Path(path).is_relative_to(target)]:
+            if any(map(link.is_relative_to, project)) and not link.is_relative_to(target):
+                touched.copies.setdefault(str(link / Path(path).relative_to(target)), None)
+                anchors.add(link.parent)
+    anchors |= {link.parent for link, target in outward.items() if target.is_file()}
+    anchors -= {target.parent for target in outward.values() if target.is_file() and _only(target, paths)}
+    return Tree(anchors, project, outward)
+
+
+def _only(file: Path, paths: tuple[str, ...]) -> bool:
+    """Whether nothing else in its folder was used."""
+    return all(path == str(file) for path in paths if os.path.dirname(path) == str(file.parent))
+
+
+def _store(path: str, copy: str | None, target: Path) -> bool:
+    if not os.path.isfile(copy or path):
+        return False
+    target.parent.mkdir(parents=True, exist_ok=True)
+    (shutil.move if copy else shutil.copyfile)(copy or path, target)
+    return True
+
+
+def _and_above(path: str) -> list[str]:
+    return [path, *map(str, Path(path).parents)]
+
+
+def _portable(argument: str, used: set[str], tree: Tree, folder: str) -> str:
+    path = _path_in(argument)
+    if not path or os.path.normpath(path) not in used or not tree.holds(os.path.normpath(path)):
+        return argument
+    slash = "/" * path.endswith("/")
+    return argument.replace(path, os.path.relpath(f"/{tree.stored(os.path.normpath(path))}", f"/{folder}") + slash, 1)
+
+
+def _written_elsewhere(touched: Touched, arguments: list[str]) -> list[str]:
+    named = [os.path.normpath(path) for path in map(_path_in, arguments) if path]
+    return [
+        write.path
+        for write in touched.writes.values()
+        if not (write.relative or write.in_project or any(map(Path(write.path).is_relative_to, named)))
+    ]
 
 
 def _path_in(argument: str) -> str | None:
-    """The absolute path in `/path`, `--option=/path` or pytest's `/path::test`."""
-    found = re.fullmatch(r"(?:-[^=]*=)?(/.*?)(?:::.*)?", argument)
+    """The absolute path in `/path`, `--option=/path`, `key=/path` or pytest's `/path::test`."""
+    found = re.fullmatch(r"(?:[^=/]*=)?(/.+?)(?:::.*)?", argument)
     return found[1] if found else None

@@ -4,6 +4,7 @@ import os
 import secrets
 import tempfile
 from collections.abc import Callable
+from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -11,18 +12,24 @@ from msgspec.structs import replace
 
 from reprobundle import __version__, progress
 from reprobundle.bundle.contents import Bundle, Recording
+from reprobundle.bundle.model.command import Command
 from reprobundle.bundle.model.manifest import Manifest, Seeds
 from reprobundle.bundle.model.runs import Experiment
+from reprobundle.capture import prompt
 from reprobundle.capture.diagnosing import diagnosed
-from reprobundle.capture.project import Project, gather
+from reprobundle.capture.examining import Examination
+from reprobundle.capture.project import Invocation, Project, gather
 from reprobundle.capture.saving import Destination
+from reprobundle.capture.signals import Stop
 from reprobundle.diagnosis.effort import Effort
 from reprobundle.diagnosis.environment import Checked, verdict_at_once, with_warnings
-from reprobundle.environment.survey import TIME_LIMIT, Survey, survey
+from reprobundle.environment.survey import TIME_LIMIT
 from reprobundle.errors import BadInputError
+from reprobundle.probe import log
 from reprobundle.probe.plan import Plan
+from reprobundle.reports.text import count
 from reprobundle.runtimes import events, hub
-from reprobundle.runtimes.base import Job
+from reprobundle.runtimes.base import Job, Outcome
 from reprobundle.runtimes.host import HostRuntime
 from reprobundle.runtimes.recording import RunReader, without_paths
 from reprobundle.runtimes.script import ScriptRunner, default_timeout, run_variables
@@ -30,102 +37,168 @@ from reprobundle.runtimes.script import ScriptRunner, default_timeout, run_varia
 
 @dataclass(frozen=True, kw_only=True)
 class Request:
+    """It names one of `script`, `module` and `generation`."""
+
     script: str | None
     module: str | None
+    generation: prompt.Generation | None
     arguments: list[str]
     python: str
     destination: Destination
     effort: Effort
     include: list[Path]
     seed: int | None
+    steps: int | None
     timeout: float | None
     quick: bool
 
 
+@dataclass(frozen=True)
+class _FirstRun:
+    bundle: Bundle
+    root: str
+    private_command: Command
+    hub_repositories: list[str]
+    risks: list[str]
+
+
 def capture(request: Request, may_repeat: Callable[[list[str]], bool]) -> Manifest:
     """`may_repeat` is asked, with the reasons, before a script whose effects a scratch copy cannot hold runs again."""
-    if request.script:
-        request.destination.check_script(Path(request.script))
-    runtime = HostRuntime(request.python)
-    machine = survey(runtime)
-    with tempfile.TemporaryDirectory(prefix="reprobundle-") as folder:
-        bundle, project, risks = _first_run(request, runtime, machine, Path(folder))
-        first, checked = bundle.recordings[0], Checked(bundle.manifest.environment)
-        if verdict := verdict_at_once(checked, first.run, "replayed"):
-            manifest = replace(bundle.manifest, verdict=with_warnings(verdict, checked, first.run))
-            return request.destination.save(Bundle(manifest, [first], bundle.files))
+    stop, runtime = Stop(), HostRuntime(request.python)
+    with stop.held(), tempfile.TemporaryDirectory(prefix="reprobundle-") as folder:
+        with stop.allowed():
+            invocation = _invocation(request, Path(folder).resolve() / "generated")
+            if invocation.script:
+                request.destination.check_script(Path(os.path.relpath(invocation.folder / invocation.script)))
+        first = _first_run(request, invocation, runtime, Path(folder), stop)
+        bundle, run = first.bundle, first.bundle.recordings[0].run
+        checked = Checked(bundle.manifest.environment)
+        if verdict := verdict_at_once(checked, run, "replayed"):
+            manifest = replace(bundle.manifest, verdict=with_warnings(verdict, checked, run))
+            return request.destination.save(Bundle(manifest, bundle.recordings, bundle.files))
         written = request.destination.save(bundle)
-        if request.quick or first.run.ending.kind == "interrupted" or (risks and not may_repeat(risks)):
+        if request.quick or stop.requested:
             return written
-        progress.say(f"saved {request.destination.path}. Diagnosing on copies; Ctrl-C stops and keeps the bundle.")
 
-        manifest = bundle.manifest
         runner = ScriptRunner(
             runtime,
-            manifest.command,
+            first.private_command,
             bundle.files,
-            manifest.seeds.start,
-            request.timeout or default_timeout(first.run.seconds),
+            bundle.manifest.seeds.start,
+            request.timeout or default_timeout(run.seconds),
             variables=_hash_seed(),
-            read_only=[str(project.root), os.getcwd()],
+            originals=first.root,
+            hub_repositories=first.hub_repositories,
         )
-        return request.destination.save(diagnosed(bundle, runner, request.effort))
+        with stop.allowed():
+            if first.risks and not may_repeat(first.risks):
+                return written
+            progress.say(f"saved {request.destination.path}. Diagnosing on copies; Ctrl-C stops and keeps the bundle.")
+            bundle = diagnosed(bundle, runner, request.effort)
+        return request.destination.save(bundle)
+
+
+def _invocation(request: Request, spare: Path) -> Invocation:
+    if request.generation is None:
+        return Invocation(request.script, request.module, request.arguments, Path.cwd())
+    spare.mkdir()
+    request.generation.write_into(spare)
+    return Invocation(prompt.SCRIPT, None, [], spare)
 
 
 def _hash_seed() -> dict[str, str]:
     return {name: os.environ[name] for name in ("PYTHONHASHSEED",) if name in os.environ}
 
 
-def _first_run(
-    request: Request, runtime: HostRuntime, machine: Survey, files: Path
-) -> tuple[Bundle, Project, list[str]]:
+def _first_run(request: Request, invocation: Invocation, runtime: HostRuntime, scratch: Path, stop: Stop) -> _FirstRun:
     seeds = Seeds(secrets.randbelow(2**31), "reprobundle") if request.seed is None else Seeds(request.seed, "user")
-    experiment = Experiment("gpu" if machine.torch.gpus else "cpu")
+    examination, files = Examination(runtime, scratch / "shared"), scratch / "files"
     plan = Plan(
         "run",
-        script=request.script,
-        module=request.module,
-        arguments=request.arguments,
-        side=experiment.side,
+        script=invocation.script,
+        module=invocation.module,
+        arguments=invocation.arguments,
+        overlap=str(examination.shared),
         seed=seeds.start,
         keep_inputs=True,
         include=[str(path) for path in request.include],
+        steps=request.steps or 0,
+        quiet_until=prompt.LAST_LOADING_LINE if request.generation else 0,
     )
-    # What hung the checks is likely to hang the script too.
-    timeout = request.timeout or (TIME_LIMIT if machine.hung else None)
-    job = Job(plan, timeout, variables=run_variables(seeds.start, experiment.side, _hash_seed()))
-    with runtime.execute_in_place(job) as outcome:
-        seen = events.read(outcome)
-        if request.module and f": No module named {request.module}" in outcome.stderr and not seen.last(events.Raised):
-            raise BadInputError(f"{request.python} has no module named {request.module}. Check the name, or --python.")
-        project = gather(seen, request.script, request.module, request.arguments, files)
-        first = RunReader(outcome, seen, str(project.root)).recording(experiment)
-    if project.command.script and project.command.script not in project.files:
-        raise BadInputError(f"{request.script!r} cannot be packed under that name. Rename it.")
 
-    lacks = [*project.lacks, *(f"{name}, from torch's download cache" for name in seen.noted("cached_download"))]
-    if seen.noted("connected"):
-        lacks.append("whatever the script fetched from the network")
-    variables = {name: without_paths(value, str(project.root)) for name, value in os.environ.items()}
+    def examine() -> float | None:
+        with stop.postponed():
+            hung = examination.carry_out().hung
+        # What hung the checks is likely to hang the script too.
+        return request.timeout or (TIME_LIMIT if hung else None)
+
+    job = Job(plan, variables=run_variables(seeds.start, "gpu", _hash_seed()))  # the probe hides GPUs that are no use
+    with ExitStack() as running:
+        with stop.allowed():
+            outcome = running.enter_context(runtime.execute_in_place(job, invocation.folder, examine))
+        machine = examination.machine
+        if machine is None:
+            raise KeyboardInterrupt
+        experiment = Experiment("gpu" if machine.torch.gpus else "cpu")
+        seen = events.read(outcome)
+        _check_that_it_started(request, outcome, seen)
+        files.mkdir()
+        project = gather(seen, outcome.out / log.STDIN, invocation, files)
+        root = str(project.tree.root)
+        first = RunReader(outcome, seen, root, project.tree.stored).recording(experiment)
+    if project.command.script and project.command.script not in project.files:
+        if outcome.interrupted:  # before its first line
+            raise KeyboardInterrupt
+        raise BadInputError(f"{request.script!r} cannot be packed under that name. Rename it.")
+    if request.steps and first.finished and not first.run.ending.steps:
+        progress.say(f"the script finished in fewer than {count(request.steps, 'optimizer step')}, so it was not cut.")
+
+    variables = {name: without_paths(value, root) for name, value in os.environ.items()}
     manifest = Manifest(
         format_version=1,
         written_by=__version__,
         environment=machine.environment(seen.noted("imported"), variables),
-        command=project.command,
+        command=replace(project.command, steps=request.steps),
         files=project.files,
         folders=project.folders,
         models=hub.models_read(seen.noted("hub_file")),
         seeds=seeds,
-        lacks=lacks,
+        lacks=[*project.lacks, *_lacks(seen)],
         runs=[],
         verdict=None,
         members={},
     )
-    return Bundle(manifest, [first], files), project, _risks(seen, project, first)
+    return _FirstRun(
+        Bundle(manifest, [first], files),
+        root,
+        replace(project.private_command, steps=request.steps),
+        hub.repositories(seen.noted("hub_file")),
+        _risks(seen, project, first),
+    )
+
+
+def _check_that_it_started(request: Request, outcome: Outcome, seen: events.Events) -> None:
+    raised = seen.last(events.Raised)
+    if request.module and f": No module named {request.module}" in outcome.stderr and not raised:
+        raise BadInputError(f"{request.python} has no module named {request.module}. Check the name, or --python.")
+    loading = raised and raised.place and raised.place.line <= prompt.LAST_LOADING_LINE
+    if request.generation and raised and loading and not outcome.interrupted:
+        raise request.generation.refusal(raised.error, raised.message)
+
+
+def _lacks(seen: events.Events) -> list[str]:
+    lacks = seen.noted("left_out")
+    if seen.noted("connected"):
+        lacks.append("whatever the script fetched from the network")
+    if programs := seen.noted("program"):
+        lacks.append(f"the programs that the script started ({', '.join(programs[:5])}) and the files that they read")
+    return lacks
 
 
 def _risks(seen: events.Events, project: Project, first: Recording) -> list[str]:
     risks = [f"it wrote to {', '.join(project.written_elsewhere[:3])}"] if project.written_elsewhere else []
+    if programs := seen.noted("program_with_path"):
+        risks.append(f"it gave {', '.join(programs[:3])} an absolute path, which may not lead to the copy")
     if seen.noted("connected"):
         risks.append("it used the network")
     if first.run.ending.kind == "timeout" and first.run.used_gpu:

@@ -6,7 +6,9 @@ from typing import Any
 import click
 
 from reprobundle import progress
+from reprobundle.capture.prompt import Generation
 from reprobundle.cli.effort import effort_options
+from reprobundle.cli.generation import generation_options
 from reprobundle.cli.options import SECONDS
 from reprobundle.cli.saving import announce, destination, saving_options
 from reprobundle.diagnosis.effort import Effort
@@ -46,12 +48,16 @@ class _PythonLikeCommand(click.Command):
     help="Also pack this file or folder. Repeatable.",
 )
 @click.option(
+    "--steps", type=click.IntRange(1, 10**9), metavar="N", help="End every run after this many optimizer steps."
+)
+@click.option(
     "--timeout", type=SECONDS, metavar="S", help="Stop a run after this many seconds. An audit gets ten times as long."
 )
 @click.option(
     "--yes", "-y", is_flag=True, help="Repeat the script even if it wrote elsewhere, used the network or hung."
 )
 @effort_options
+@generation_options
 @click.argument("command", nargs=-1, metavar="SCRIPT [ARGS]...", type=click.UNPROCESSED)
 def capture(
     module: str | None,
@@ -59,9 +65,11 @@ def capture(
     python: str | None,
     seed: int | None,
     include: tuple[Path, ...],
+    steps: int | None,
     timeout: float | None,
     yes: bool,
     effort: Effort,
+    generation: Generation | None,
     command: tuple[str, ...],
     **saving: Any,
 ) -> None:
@@ -69,21 +77,26 @@ def capture(
     from reprobundle.capture import session
     from reprobundle.runtimes.host import find_python
 
-    script, arguments = (None, list(command)) if module else (_script(command), list(command[1:]))
+    if generation and (module or command or include or steps):
+        raise click.UsageError("--model takes no script, -m, --include or --steps. Put a prompt with spaces in quotes.")
+    script, arguments = (None, list(command)) if module or generation else (_script(command), list(command[1:]))
     if module and not all(part.isidentifier() for part in module.split(".")):
         raise BadInputError(f"{module!r} is not a module name. For a file, leave out -m.")
-    for argument in command:
+    for argument in (generation.model, generation.prompt) if generation else command:
         if argument != argument.encode(errors="replace").decode():
             raise BadInputError(f"{argument!r} is not valid text, so a bundle cannot hold it. Pass it in a file.")
+    name = os.path.basename(os.path.abspath(generation.model)) if generation else module or Path(script or "").stem
     request = session.Request(
         script=script,
         module=module,
+        generation=generation,
         arguments=arguments,
         python=find_python(python),
-        destination=destination(module or Path(script or "").stem, **saving),
+        destination=destination(name, **saving),
         effort=effort,
         include=list(include),
         seed=seed,
+        steps=steps,
         timeout=timeout,
         quick=quick,
     )
@@ -92,7 +105,7 @@ def capture(
 
 def _script(command: tuple[str, ...]) -> str:
     if not command:
-        raise click.UsageError("Name a script, or a module with -m.")
+        raise click.UsageError("Name a script, a module with -m, or a model with --model.")
     script = command[0]
     if Path(script).name.rstrip("0123456789.") == "python":
         raise BadInputError("leave out `python`: give the script itself, and another interpreter with --python.")

@@ -41,8 +41,13 @@ _EXCUSES = (
     ),
     _Excuse(
         r"does not let a repeated run write",
-        "it writes into the reporter's folder by an absolute path",
-        "Use a relative path, or pass the path as an argument.",
+        "it writes outside its copy, to a folder that the first run did not use",
+        "Use a relative path, or the same folder on both devices.",
+    ),
+    _Excuse(
+        r"the bundle lacks the content of",
+        "it reads a file that was not packed",
+        "Capture again with --include for that file or its folder.",
     ),
     _Excuse(
         r"InvalidCxxCompiler|TritonMissing|find C compiler|Python\.h",

@@ -1,88 +1,135 @@
-"""See the files that the script opens, including those that native code opens with no audit event."""
+"""See the paths that the script uses, also those that native code opens with no audit event, and move them."""
 
 from __future__ import annotations
 
+import functools
+import inspect
 import os
 import sys
 from typing import Any, Callable
 
-from .hooks import Flag, Function, after_import, wrap
-from .places import calling_package
+from .hooks import Flag, Function, after_import, wrap, wrap_builtin
 
-# Called with "read", "write" or "list" and the path as the script gave it, before the access happens.
+# Called before the access, with the path as given and one of: read, write, remove, list, test, link.
 Listener = Callable[[str, str], None]
+Mover = Callable[[Any], Any]
 
-_listening = Flag()
+# Functions that hand a path to native code: its position and keyword, and what they do with it.
+_NATIVE: dict[str, list[tuple[str, int, str, str]]] = {
+    "torch": [
+        ("load", 0, "f", "read"),
+        ("save", 1, "f", "write"),
+        ("from_file", 0, "filename", "read"),
+        ("jit.load", 0, "f", "read"),
+        ("jit.save", 1, "f", "write"),
+        ("jit.RecursiveScriptModule.save", 1, "f", "write"),
+        ("jit.ScriptModule.save", 1, "f", "write"),
+    ],
+    "torch.export": [("load", 0, "f", "read"), ("save", 1, "f", "write")],
+    "safetensors": [("safe_open.__new__", 1, "filename", "read"), ("serialize_file", 1, "filename", "write")],
+    "tokenizers": [("Tokenizer.from_file", 0, "path", "read"), ("Tokenizer.save", 1, "path", "write")],
+    "sentencepiece": [("SentencePieceProcessor.LoadFromFile", 1, "arg", "read")],
+    "torchvision.io.image": [("read_file", 0, "path", "read"), ("write_file", 0, "filename", "write")],
+    "cv2": [("imread", 0, "filename", "read"), ("imwrite", 0, "filename", "write")],
+    "h5py": [("File.__init__", 1, "name", "open")],
+    "sqlite3": [("connect", 0, "database", "read write")],
+}
+# Not lstat, which resolving paths calls by the ten thousand.
+_TESTS = {"stat": "test", "access": "test", "readlink": "link"}
+
+# Set while a listener, or the probe for its own ends, uses files.
+unseen = Flag()
 
 
-def watch(listener: Listener) -> None:
-    def tell(action: str, path: Any) -> None:
-        if isinstance(path, (str, bytes, os.PathLike)) and not _listening:
-            with _listening:
-                listener(action, os.fsdecode(path))
+def is_path(value: Any) -> bool:
+    return isinstance(value, (str, bytes, os.PathLike))
+
+
+def with_argument(change: Mover, position: int, keyword: str) -> Function:
+    """For `wrap`: pass one argument through `change`, unless it is relative to an open folder."""
+
+    def around(original: Function, *args: Any, **kwargs: Any) -> Any:
+        if not any(name.endswith("dir_fd") and value is not None for name, value in kwargs.items()):
+            if len(args) > position:
+                args = (*args[:position], change(args[position]), *args[position + 1 :])
+            elif keyword in kwargs:
+                kwargs[keyword] = change(kwargs[keyword])
+        return original(*args, **kwargs)
+
+    return around
+
+
+def watch(listener: Listener, move: Mover = lambda path: path) -> None:
+    """Native code gets the paths that `move` gives, and the listener hears of those."""
+
+    def tell(actions: str, path: Any) -> Any:
+        if is_path(path) and not unseen:
+            with unseen:
+                for action in actions.split():
+                    listener(action, os.fsdecode(path))
+        return path
 
     def on_event(event: str, args: tuple[Any, ...]) -> None:
         if event == "open":
             _on_open(tell, args[0], args[2])
         elif event == "os.rename":
-            tell("read", args[0])
-            tell("write", args[0])
+            tell("read write", args[0])
             tell("write", args[1])
-        elif event in ("os.remove", "os.rmdir", "os.truncate", "shutil.rmtree"):
-            if event == "os.truncate" or args[-1] in (None, -1) or event == "shutil.rmtree":  # not beneath a dir_fd
-                tell("write", args[0])
+        elif event == "shutil.rmtree" or (event in ("os.remove", "os.rmdir") and args[1] in (None, -1)):
+            tell("remove write", args[0])
+        elif event == "os.truncate":
+            tell("read write", args[0])
+        elif event in ("os.symlink", "os.link"):
+            tell("write", args[1])
         elif event == "os.mkdir":
-            if isinstance(args[0], (str, bytes, os.PathLike)) and not os.path.isdir(args[0]):
-                tell("write", args[0])
-        elif event in ("os.listdir", "os.scandir") and not calling_package().startswith(_IMPORT_SYSTEM):
-            tell("list", args[0] or ".")
+            with unseen:
+                exists = is_path(args[0]) and os.path.isdir(args[0])
+            tell("test" if exists else "write", args[0])
+        elif event == "os.chdir":
+            tell("test", args[0])
+        elif event in ("os.listdir", "os.scandir"):
+            tell("list", "." if args[0] is None else args[0])
 
     sys.addaudithook(on_event)
-    _watch_native_code(tell)
+    for name, action in _TESTS.items():
+        wrap_builtin(os, name, with_argument(functools.partial(tell, action), 0, "path"))
+    for name, functions in _NATIVE.items():
+        after_import(name, functools.partial(_watch_native, functions, lambda action, path: tell(action, move(path))))
 
 
-_IMPORT_SYSTEM = ("importlib", "_frozen_importlib")
-
-
-def _on_open(tell: Callable[[str, Any], None], path: Any, flags: int) -> None:
+def _on_open(tell: Callable[[str, Any], Any], path: Any, flags: int) -> None:
     if not flags & os.O_TRUNC:
         tell("read", path)
-    # tempfile passes its folder as the path, with an opener that picks the name.
-    if flags & (os.O_WRONLY | os.O_RDWR) and not os.path.isdir(path):
-        tell("write", path)
+    if flags & (os.O_WRONLY | os.O_RDWR) and is_path(path):
+        with unseen:  # tempfile passes its folder as the path, with an opener that picks the name
+            is_folder = os.path.isdir(path)
+        if not is_folder:
+            tell("write", path)
 
 
-def _watch_native_code(tell: Callable[[str, Any], None]) -> None:
-    def opens(action: str, position: int, keyword: str) -> Function:
-        def around(original: Function, *args: Any, **kwargs: Any) -> Any:
-            tell(action, args[position] if len(args) > position else kwargs.get(keyword))
-            return original(*args, **kwargs)
-
-        return around
-
-    def on_torch(torch: Any) -> None:
-        wrap(torch, "save", opens("write", 1, "f"))
-        wrap(torch, "from_file", opens("read", 0, "filename"))
-        wrap(torch.jit, "save", opens("write", 1, "f"))
-        wrap(torch.jit, "load", opens("read", 0, "f"))
-
-    def on_safetensors(module: Any) -> None:
+def _watch_native(functions: list[tuple[str, int, str, str]], use: Callable[[str, Any], Any], module: Any) -> None:
+    if module.__name__ == "safetensors":
         native = module.safe_open
 
         class SafeOpen:  # a class, because libraries use it in annotations
-            def __new__(cls, filename: Any, *args: Any, **kwargs: Any) -> Any:
-                tell("read", filename)
-                return native(filename, *args, **kwargs)
+            def __new__(cls, *args: Any, **kwargs: Any) -> Any:
+                return native(*args, **kwargs)
 
         module.safe_open = SafeOpen
-        wrap(module, "serialize_file", opens("write", 1, "filename"))
 
-    def is_file(original: Function, path: Any) -> bool:
-        # transformers checks for each file, then hands it to a native tokenizer or loader.
-        if calling_package() in ("transformers", "huggingface_hub"):
-            tell("read", path)
-        return original(path)
+    for dotted, position, keyword, actions in functions:
+        *parents, name = dotted.split(".")
+        owner = functools.reduce(lambda each, part: getattr(each, part, None), parents, module)
+        static = isinstance(inspect.getattr_static(owner, name, None), staticmethod)
+        wrap(owner, name, functools.partial(_call_native, use, actions, position, keyword))
+        if static:
+            setattr(owner, name, staticmethod(getattr(owner, name)))
 
-    after_import("torch", on_torch)
-    after_import("safetensors", on_safetensors)
-    wrap(os.path, "isfile", is_file)
+
+def _call_native(
+    use: Callable[[str, Any], Any], actions: str, position: int, keyword: str, /, *args: Any, **kwargs: Any
+) -> Any:
+    if actions == "open":  # with a mode after the path; args starts with the original function
+        mode = args[position + 2] if len(args) > position + 2 else kwargs.get("mode", "r")
+        actions = {"r": "read", "w": "write"}.get(mode, "read write")
+    return with_argument(functools.partial(use, actions), position, keyword)(*args, **kwargs)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import importlib.util
+import os
 import sys
 import threading
 from importlib.machinery import ModuleSpec
@@ -68,6 +69,39 @@ def wrap(owner: Any, name: str, around: Function) -> None:
         sys.modules["torch.jit._builtins"]._register_builtin(wrapper, f"aten::{name}")
 
 
+def wrap_builtin(owner: Any, name: str, around: Function) -> None:
+    """As `wrap`, for one of Python's own functions, which the standard library also holds under other names."""
+    original = getattr(owner, name, None)
+    if original is None:
+        return
+    wrap(owner, name, around)
+    wrapper = functools.update_wrapper(_Builtin(getattr(owner, name)), original)
+    wrapper.__module__ = owner.__name__
+    modules = [owner, *filter(None, map(sys.modules.get, _HOLDERS_OF_BUILTINS))]
+    classes = [each for module in modules for each in vars(module).values() if isinstance(each, type)]
+    setattr(owner, name, wrapper)
+    for holder in modules + classes:
+        for key, value in list(vars(holder).items()):
+            if (value.__func__ if isinstance(value, staticmethod) else value) is original:
+                setattr(holder, key, wrapper)
+    for able in (os.supports_dir_fd, os.supports_effective_ids, os.supports_fd, os.supports_follow_symlinks):
+        if original in able:
+            able.add(wrapper)
+
+
+_HOLDERS_OF_BUILTINS = ("builtins", "io", "bz2", "glob", "pathlib", "tarfile", "tokenize")
+
+
+class _Builtin(functools.partial):  # type: ignore[type-arg]
+    """Like a builtin, it does not become a method as a class's attribute, and it is pickled by name."""
+
+    def __get__(self, *_: object) -> Any:
+        return self
+
+    def __reduce__(self) -> Any:
+        return vars(self)["__name__"]
+
+
 def hide_from_dynamo(dynamo: Any) -> None:
     """After a graph break, torch.compile would try to compile the wrappers and the probe behind them."""
     global _dynamo, _is_dynamo_compiling
@@ -98,10 +132,24 @@ def enter_everywhere(make_mode: Callable[[], ContextManager[Any]]) -> None:
 
 def after_import(name: str, callback: Callable[[Any], None]) -> None:
     """Importing early would change the run: scripts set variables first, for torch to read as it loads."""
-    if name in sys.modules:
-        callback(sys.modules[name])
-    else:
+    if name not in sys.modules:
         sys.meta_path.insert(0, _ImportWatcher(name, callback))
+    elif getattr(sys.modules[name].__spec__, "_initializing", False):
+        _after_loading(sys.modules[name].__spec__, callback)
+    else:
+        callback(sys.modules[name])
+
+
+def _after_loading(spec: Any, callback: Callable[[Any], None]) -> None:
+    """The module that first imports torch has defined nothing yet. Python marks its spec when it is done."""
+
+    class Watched(type(spec)):  # type: ignore[misc]
+        def __setattr__(self, name: str, value: Any) -> None:
+            super().__setattr__(name, value)
+            if name == "_initializing" and not value and self.name in sys.modules:
+                callback(sys.modules[self.name])
+
+    spec.__class__ = Watched
 
 
 class _ImportWatcher:

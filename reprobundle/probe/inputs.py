@@ -2,28 +2,67 @@
 
 from __future__ import annotations
 
-import importlib.util
+import contextlib
+import itertools
 import os
+import re
+import shlex
 import shutil
+import stat
 import sys
-import tempfile
+import threading
 from typing import Any
 
 from . import access
-from .log import Log
-from .places import frames, in_project, is_user_file, is_within, package_of
+from .hooks import Function, wrap
+from .log import EVENTS, Log
+from .places import (
+    calling_package,
+    frames,
+    in_project,
+    is_standard,
+    is_user_file,
+    is_within,
+    lineage,
+    package_of,
+    script_is_asking,
+)
 
-# A larger file is copied only if the script is about to change it.
+# A larger file, or one past the total, is copied only if the script is about to change it.
 COPY_AT_ONCE = 64_000_000
+COPY_IN_ALL = 256_000_000
+MOST_LISTED = 20_000
+
+# What these modules make is no output of the script's, and what they look at is no input.
+_HOUSEKEEPERS = (
+    "_pytest.cacheprovider",
+    "_pytest.tmpdir",
+    "huggingface_hub.file_download",
+    "huggingface_hub._snapshot_download",
+)
+# These look through folders for code. What they find and use, they read.
+_SEARCHERS = ("importlib", "_frozen_importlib", "pkgutil", "pkg_resources", "_pytest")
+_BYTECODE = re.compile(r"(.*)/__pycache__/([^/.]+)\.[^/]+\.pyc")
+_DOWNLOAD_CACHES = {
+    "torch's download cache": re.compile(r".*/torch/hub/(?:checkpoints/)?([^/]+)(?:/.*)?"),
+    "the Hugging Face cache": re.compile(r".*/(?:datasets--|huggingface/datasets/)([^/]+)/.*"),
+}
+_MACHINE_STATE = ("/dev/", "/proc/", "/sys/", "/etc/")
 
 
 class InputKeeper:
     def __init__(self, log: Log) -> None:
         self._log = log
-        self._reported: set[tuple[str, str]] = set()
+        self._reported: set[tuple[Any, ...]] = set()
         self._written: set[str] = set()
-        self._temporary: list[str] = []
+        self._temporary: set[str] = set()
         self._uncopied: set[str] = set()
+        self._copied_bytes = 0
+        self._copies = itertools.count()
+        self._listed = 0
+        self._started = os.path.getctime(os.path.join(log.folder, EVENTS))
+        self._ran_a_program = False
+        self._importing = threading.local()
 
     def install(self, include: list[str]) -> None:
         for given in include:
@@ -32,93 +71,180 @@ class InputKeeper:
                 self._on_read(os.path.abspath(path), not os.path.isabs(given))
         for entry in filter(is_user_file, map(os.path.abspath, sys.path)):
             self._once("import_folder", entry)
+        for name, module in list(sys.modules.items()):
+            file = getattr(module, "__dict__", {}).get("__file__")
+            if isinstance(file, str) and os.path.isabs(file):
+                self._on_access("read", file)
+                self._once("imported", name.partition(".")[0])
         access.watch(self._on_access)
         sys.addaudithook(self._on_event)
+        sys.meta_path.insert(0, self)
+        wrap(os.path, "isfile", self._on_is_file)
 
-    def keep_loaded_modules(self) -> None:
-        """Extension modules are loaded natively, and nothing else shows them."""
-        for name, module in list(sys.modules.items()):
-            path = vars(module).get("__file__") if hasattr(module, "__dict__") else None
-            if isinstance(path, str) and os.path.isabs(path):
-                self._on_access("read", path)
-                self._once("imported", name.partition(".")[0])
+    def find_spec(self, name: str, path: Any = None, target: Any = None) -> None:
+        """Finds nothing. It sees importlib.import_module, which has no audit event."""
+        self._importing.name = name
+        self._once("imported", name.partition(".")[0])
+
+    def _on_is_file(self, original: Function, path: Any) -> bool:
+        # transformers checks for each file, then hands it to a native tokenizer or loader.
+        if not access.unseen and access.is_path(path) and calling_package() in ("transformers", "huggingface_hub"):
+            with access.unseen:
+                self._on_access("read", os.fsdecode(path))
+        return original(path)
 
     def _on_event(self, event: str, args: tuple[Any, ...]) -> None:
         if event == "import":
             self._once("imported", args[0].partition(".")[0])
+            if args[1]:  # an extension module, which is loaded natively
+                with access.unseen:
+                    self._on_access("read", args[1])
         elif event in ("tempfile.mkstemp", "tempfile.mkdtemp"):
-            self._temporary.append(os.path.abspath(os.fsdecode(args[0])))
+            self._temporary.add(os.path.abspath(os.fsdecode(args[0])))
         elif event == "socket.connect" and isinstance(args[1], tuple):
             # Hub files are recorded by commit, and later runs take them from the cache.
             from_hub = any(package_of(frame) in ("huggingface_hub", "transformers") for frame in frames())
             if not from_hub:
                 self._once("connected", "")
+        elif event in ("subprocess.Popen", "os.system"):
+            starter = next(frame for frame in frames() if package_of(frame) not in ("subprocess", "os"))
+            if is_user_file(starter.f_code.co_filename):
+                self._on_program(args[1] if event == "subprocess.Popen" else args[0])
+
+    def _on_program(self, command: Any) -> None:
+        words = [os.fsdecode(word) for word in ([command] if access.is_path(command) else command)]
+        if access.is_path(command) or words[:2] == ["/bin/sh", "-c"]:
+            with contextlib.suppress(ValueError):
+                words = shlex.split(words[-1])
+        if words:
+            self._ran_a_program = True
+            name = os.path.basename(next((word for word in words if "=" not in word), "sh"))
+            self._once("program", name)
+            paths = re.findall(r"(?:^|[\s=<>])([/~][^\s;|&]+)", " ".join(words[1:]))
+            if any(is_user_file(os.path.expanduser(path)) for path in paths):
+                self._once("program_with_path", name)
 
     def _on_access(self, action: str, given: str) -> None:
-        path = os.path.abspath(given)
+        path, relative = os.path.abspath(given), not os.path.isabs(given)
         if "/__pycache__" in path:
-            if action != "read" or not path.endswith(".pyc") or path.count(".", path.rindex("/")) != 2:
+            source = _BYTECODE.fullmatch(path)
+            if action != "read" or source is None:
                 return
-            path = importlib.util.source_from_cache(path)
-        if "/models--" in path and "/snapshots/" in path:
-            if action == "read" and os.path.exists(path) and not os.path.isdir(path):
+            path = f"{source[1]}/{source[2]}.py"
+        if "/models--" in path:
+            if action == "read" and "/snapshots/" in path and os.path.exists(path) and not os.path.isdir(path):
                 self._once("hub_file", path)
         elif not is_user_file(path):
-            if action == "read" and "/hub/checkpoints/" in path:
-                self._once("cached_download", os.path.basename(path))
-        elif "/models--" not in path and not self._is_temporary(path):
-            getattr(self, f"_on_{action}")(path, not os.path.isabs(given))
+            if action == "read":
+                self._on_foreign_read(path)
+        elif action == "test" and not (relative or in_project(path) or script_is_asking()):
+            return  # libraries look all over the machine for compilers and settings
+        elif self._temporary.isdisjoint(lineage(path)) and "/.pytest_cache" not in path:
+            if not any(frame.f_globals.get("__name__") in _HOUSEKEEPERS for frame in frames()):
+                getattr(self, f"_on_{action}")(path, relative)
+            elif action == "write" and not os.path.lexists(path) and _is_searching():  # pytest's tmp_path
+                self._temporary.add(path)
 
-    def _is_temporary(self, path: str) -> bool:
-        return any(is_within(path, made) for made in self._temporary)
+    def _on_foreign_read(self, path: str) -> None:
+        if "-packages/" in path or path.startswith(_MACHINE_STATE):
+            return
+        for cache, pattern in _DOWNLOAD_CACHES.items():
+            found = pattern.fullmatch(path)
+            if found:
+                self._once("left_out", f"{found[1]}, from {cache}")
+                return
+        if not path.endswith((".py", ".so")) and script_is_asking() and os.path.isfile(path):
+            self._once("left_out", f"{os.path.basename(path)}, which lies in a system, cache or hidden folder")
 
     def _is_output(self, path: str) -> bool:
-        while path != "/":
-            if path in self._written:
-                return True
-            path = os.path.dirname(path)
-        return False
+        if not self._written.isdisjoint(lineage(path)):
+            return True
+        return self._ran_a_program and os.path.isfile(path) and os.path.getctime(path) > self._started
 
     def _on_read(self, path: str, relative: bool) -> None:
         if self._is_output(path) or not os.path.isfile(path) or not os.access(path, os.R_OK):
             return
-        if (f"read {relative}", path) not in self._reported:
-            self._reported.add((f"read {relative}", path))
-            small = os.path.getsize(path) <= COPY_AT_ONCE
-            if not small:
-                self._uncopied.add(path)
-            self._log.emit("read", path=path, relative=relative, copy=self._copy(path) if small else None)
+        if self._is_new("read", path, relative):
+            self._log.emit("read", path=path, relative=relative, copy=self._copy_if_small(path))
+            # An editable install finds a package in a folder that is not on sys.path.
+            folder, found, rest = path.rpartition(f"/{getattr(self._importing, 'name', '.')}")
+            if found and rest in (".py", "/__init__.py") and folder not in map(os.path.abspath, sys.path):
+                self._once("import_folder", folder)
 
     def _on_write(self, path: str, relative: bool) -> None:
-        for pending in [pending for pending in self._uncopied if is_within(pending, path)]:
-            self._uncopied.remove(pending)
-            self._log.emit("read", path=pending, relative=False, copy=self._copy(pending))
-        if not self._is_output(path):
+        for pending in list(self._uncopied) if os.path.isdir(path) else [path]:
+            if pending in self._uncopied and is_within(pending, path):
+                self._uncopied.remove(pending)
+                self._log.emit("read", path=pending, relative=False, copy=self._copy(pending))
+        if self._written.isdisjoint(lineage(path)):
             self._written.add(path)
             self._log.emit("wrote", path=path, relative=relative, in_project=in_project(path))
 
+    def _on_test(self, path: str, relative: bool) -> None:
+        if not _is_searching():
+            self._on_remove(path, relative)
+
+    def _on_remove(self, path: str, relative: bool) -> None:
+        if self._is_new("found", path, relative) and not self._is_output(path):
+            with contextlib.suppress(OSError, ValueError):
+                status = os.stat(path)
+                if stat.S_ISDIR(status.st_mode) or stat.S_ISREG(status.st_mode):
+                    size = status.st_size if stat.S_ISREG(status.st_mode) else None
+                    self._log.emit("found", path=path, relative=relative, size=size)
+
+    def _on_link(self, path: str, relative: bool) -> None:
+        if os.path.islink(path) and not self._is_output(path) and self._is_new("link", path):
+            self._log.emit("link", path=path, target=os.path.realpath(path))
+
     def _on_list(self, path: str, relative: bool) -> None:
-        if os.path.isdir(path) and not self._is_output(path) and (relative or in_project(path)):
-            self._once("listed", path)
-
-    def _copy(self, path: str) -> str:
-        folder = tempfile.mkdtemp(dir=self._log.folder)
-        return shutil.copyfile(path, os.path.join(folder, "input"))
-
-    def _once(self, event: str, name: str) -> None:
-        if (event, name) not in self._reported:
-            self._reported.add((event, name))
-            self._log.emit("noted", what=event, name=name)
-
-
-def protect(folders: list[str], scratch: str) -> None:
-    """Later runs work on a copy. Stop one that reaches back into the reporter's folder by an absolute path."""
-
-    def refuse(action: str, given: str) -> None:
-        path = os.path.abspath(given)
-        if action != "write" or not is_user_file(path) or is_within(path, scratch):
+        if path == "/" or _is_searching() or self._listed > MOST_LISTED:
             return
-        if any(is_within(path, folder) for folder in folders):
-            raise PermissionError(f"reprobundle does not let a repeated run write to {path}; use a relative path")
+        with contextlib.suppress(OSError, ValueError):
+            if not self._is_new("list", path, os.stat(path).st_mtime_ns):
+                return
+            names = [name for name in os.listdir(path) if name != "__pycache__"]
+            self._listed += len(names)
+            self._on_remove(path, relative)
+            if self._listed > MOST_LISTED:
+                self._once("left_out", f"the names in {os.path.basename(path)}/ and in folders listed later: too many")
+                return
+            self._log.emit("listed", path=path, names=names)
+            for entry in (os.path.join(path, name) for name in names):
+                if is_user_file(entry) and entry not in self._temporary and "/models--" not in entry:
+                    self._on_remove(entry, relative)
 
-    access.watch(refuse)
+    def _copy_if_small(self, path: str) -> str | None:
+        size = os.path.getsize(path)
+        copy = self._copy(path) if size <= min(COPY_AT_ONCE, COPY_IN_ALL - self._copied_bytes) else None
+        if copy:
+            self._copied_bytes += size
+        else:
+            self._uncopied.add(path)
+        return copy
+
+    def _copy(self, path: str) -> str | None:
+        target = os.path.join(self._log.folder, f"input-{os.getpid()}-{next(self._copies)}")
+        try:
+            return shutil.copyfile(path, target)
+        except OSError:  # a full disk must not fail the script's own open()
+            with contextlib.suppress(OSError):
+                os.remove(target)
+            return None
+
+    def _is_new(self, *key: Any) -> bool:
+        known = key in self._reported
+        self._reported.add(key)
+        return not known
+
+    def _once(self, what: str, name: str) -> None:
+        if self._is_new(what, name):
+            self._log.emit("noted", what=what, name=name)
+
+
+def _is_searching() -> bool:
+    for frame in frames():
+        if package_of(frame).startswith(_SEARCHERS):
+            return True
+        if not is_standard(frame):
+            break
+    return False

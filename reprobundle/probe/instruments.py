@@ -12,6 +12,7 @@ from .hooks import Function, after_import, hide_from_dynamo, wrap
 from .log import Log
 from .plan import Plan
 from .results import ResultRecorder
+from .steps import StepLimit
 
 # Changes that act on single operators, and so need a dispatch mode.
 _OPERATOR_CHANGES = ("same_draws", "exact_rounding", "jitter", "zero_empty", "on_cpu", "replace")
@@ -22,6 +23,11 @@ def install(plan: Plan, log: Log) -> None:
     recorder.install()
     if plan.side == "cpu":
         redirect.install(claim_gpu=plan.has("claim_gpu"))
+    if plan.worker:  # as in a forked one, its operators are not watched
+        changes.apply(plan)
+        return
+    if plan.steps:
+        StepLimit(plan.steps, log, recorder).install()
     intercepts = plan.instrument != "none" or any(plan.has(kind) for kind in _OPERATOR_CHANGES)
     _note_compilation(log, eager=intercepts or plan.has("eager"))
     changes.apply(plan)

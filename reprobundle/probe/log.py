@@ -10,12 +10,13 @@ from typing import Any
 EVENTS = "events.jsonl"
 BYTES = "bytes.bin"
 OPEN_CALL = "call.json"
+STDIN = "stdin.bin"
 
 
 class Log:
-    def __init__(self, folder: str) -> None:
+    def __init__(self, folder: str, worker: bool = False) -> None:
         self.folder = folder
-        self._owner = os.getpid()
+        self._owner = None if worker else os.getpid()
         self._events = self._create(EVENTS, os.O_APPEND)
         self._bytes = self._create(BYTES, os.O_APPEND)
         self._call = self._create(OPEN_CALL, 0)

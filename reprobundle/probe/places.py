@@ -14,9 +14,11 @@ from typing import Any, Dict, Iterator
 Place = Dict[str, Any]
 
 PROBE_FOLDER = os.path.dirname(os.path.abspath(__file__))
+_STANDARD_LIBRARY = os.path.dirname(os.__file__)
 _SYSTEM_FOLDERS = ("/bin", "/dev", "/etc", "/lib", "/lib64", "/proc", "/run", "/sbin", "/sys", "/usr", "/var/cache")
 _CACHE_VARIABLES = (
     "HF_HOME",
+    "HF_HUB_CACHE",
     "ROCM_PATH",
     "TORCH_HOME",
     "TORCHINDUCTOR_CACHE_DIR",
@@ -28,37 +30,48 @@ _project_folders: list[str] = []
 
 def set_project_folders(folders: list[str]) -> None:
     _project_folders[:] = folders
+    _prefixes()  # settled before any hook can re-enter them
 
 
 def is_within(path: str, folder: str) -> bool:
     return path == folder or path.startswith(folder.rstrip("/") + "/")
 
 
+def lineage(path: str) -> Iterator[str]:
+    """An absolute path and the folders above it, without the root."""
+    while path.strip("/"):
+        yield path
+        path = path.rpartition("/")[0]
+
+
 def in_project(path: str) -> bool:
     return any(is_within(path, folder) for folder in _project_folders)
 
 
-@functools.lru_cache(maxsize=None)
+@functools.lru_cache(maxsize=1 << 16)
 def is_user_file(path: str) -> bool:
     """The longest matching prefix decides, so a project may live in /usr/src and hold its own venv."""
-    if not os.path.isabs(path) or any(part in path for part in ("/site-packages/", "/dist-packages/")):
+    if not os.path.isabs(path):
         return False
-    matches = [(len(prefix), mine) for prefix, mine in _prefixes() if (path + "/").startswith(prefix)]
-    return max(matches, default=(0, True))[1]
+    mine = max((len(folder) for folder in _project_folders if is_within(path, folder)), default=0)
+    return mine >= not_the_users(path)
+
+
+def not_the_users(path: str) -> int:
+    """The length of the longest folder of libraries, caches or the system that holds the path, or 0."""
+    if "/site-packages/" in path or "/dist-packages/" in path:
+        return len(path) + 1
+    return max((len(prefix.rstrip("/")) for prefix in _prefixes() if (path + "/").startswith(prefix)), default=0)
 
 
 @functools.lru_cache(maxsize=None)
-def _prefixes() -> list[tuple[str, bool]]:
+def _prefixes() -> list[str]:
     installs = [entry for entry in sys.path if glob.glob(os.path.join(glob.escape(entry), "*.dist-info"))]
     caches = [os.environ[name] for name in _CACHE_VARIABLES if os.environ.get(name)]
     folders = [*_SYSTEM_FOLDERS, *installs, *caches, PROBE_FOLDER, sys.prefix, sys.base_prefix]
-    folders += filter(None, (os.path.dirname(os.__file__), sys.pycache_prefix))
+    folders += filter(None, (_STANDARD_LIBRARY, sys.pycache_prefix))
     starts = [os.path.expanduser("~/."), "/opt/rocm", "/opt/amdgpu", f"{tempfile.gettempdir()}/torchinductor_"]
-    return [
-        *((folder.rstrip("/") + "/", False) for folder in folders),
-        *((start, False) for start in starts),
-        *((folder.rstrip("/") + "/", True) for folder in _project_folders),
-    ]
+    return [*(folder.rstrip("/") + "/" for folder in folders), *starts]
 
 
 def frames(frame: FrameType | None = None) -> Iterator[FrameType]:
@@ -76,6 +89,17 @@ def package_of(frame: FrameType) -> str:
 
 def calling_package() -> str:
     return next(map(package_of, frames()), "")
+
+
+def is_standard(frame: FrameType) -> bool:
+    file = frame.f_code.co_filename
+    return file.startswith("<frozen") or (is_within(file, _STANDARD_LIBRARY) and "-packages/" not in file)
+
+
+def script_is_asking() -> bool:
+    """Whether the user's code made this call, directly or through the standard library."""
+    asker = next((frame for frame in frames() if not is_standard(frame)), None)
+    return asker is not None and is_user_file(asker.f_code.co_filename)
 
 
 def script_place() -> Place | None:

@@ -19,7 +19,20 @@ class Plan:
     changes: list[list[str]] = field(default_factory=list)
     keep_inputs: bool = False
     include: list[str] = field(default_factory=list)
-    read_only: list[str] = field(default_factory=list)
+    overlap: str = ""  # a folder shared with the examination of the machine, which then decides `side`
+    steps: int = 0  # end the run after this many optimizer steps
+    quiet_until: int = 0  # print no traceback for an error up to this line, since the command line explains it
+    # For a run on a copy of the files: where that is, and what `Command` says of it.
+    root: str = ""
+    stdin: str | None = None
+    aliases: dict[str, str] = field(default_factory=dict)
+    unread: dict[str, int] = field(default_factory=dict)
+    listings: dict[str, list[str]] = field(default_factory=dict)
+    hub_repositories: list[str] = field(default_factory=list)
+    protect: bool = False  # refuse to write outside the copy
+    # Set by the probe, for its workers.
+    worker: bool = False
+    project: list[str] = field(default_factory=list)
     full_audit: bool = False
     extract: str = ""  # the operator whose faulty call is to be kept whole
     seconds: float = 0.0  # for minimizing

@@ -48,6 +48,7 @@ def install(claim_gpu: bool) -> None:
     use_cpu_generators()
     _redirect_autocast()
     _redirect_loading()
+    after_import("transformers.training_args", _redirect_trainer)
     wrap(torch, "set_default_tensor_type", lambda original, kind: original(_cpu_tensor_type(kind)))
     after_import("torch.utils._device", _redirect_default_device)
     enter_unseen(_Redirect)
@@ -209,3 +210,14 @@ def _redirect_loading() -> None:
     wrap(sys.modules["torch.serialization"], "default_restore_location", restore)
     after_import("safetensors.torch", lambda module: wrap(module, "load_file", load_file))
     after_import("transformers.modeling_utils", on_transformers)
+
+
+def _redirect_trainer(module: Any) -> None:
+    """With no GPU, Trainer refuses bf16 and tf32. It has no float16 autocast for a CPU, so that becomes float32."""
+
+    def check(original: Function, settings: Any) -> None:
+        setattr(settings, "use_cpu" if hasattr(settings, "use_cpu") else "no_cuda", True)
+        settings.tf32, settings.fp16 = None, False
+        original(settings)
+
+    wrap(module.TrainingArguments, "__post_init__", check)

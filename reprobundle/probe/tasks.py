@@ -2,15 +2,14 @@
 
 from __future__ import annotations
 
-import atexit
+import dataclasses
 import io
 import json
 import os
 import sys
-import tempfile
 from typing import Any
 
-from . import inputs, launch, places, seeds, switches
+from . import inputs, launch, overlap, places, relocate, seeds, stdin, switches, workers
 from .hooks import after_import
 from .log import Log
 from .plan import Plan
@@ -19,7 +18,7 @@ from .plan import Plan
 def main(plan_file: str) -> None:
     with open(plan_file, encoding="utf-8") as source:
         plan = Plan(**json.load(source))
-    log = Log(plan.out)
+    log = overlap.AnnouncingLog(plan) if plan.overlap and plan.task == "facts" else Log(plan.out, plan.worker)
     if plan.task == "facts":
         from .facts import describe
 
@@ -37,24 +36,44 @@ def main(plan_file: str) -> None:
 
 
 def _run(plan: Plan, log: Log) -> None:
-    places.set_project_folders([os.getcwd(), launch.import_folder(plan)])
-    places.is_user_file(os.getcwd())  # settles the rules before any hook can re-enter them
-    if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(line_buffering=True)  # a pipe would hold output back, and a crash would lose it
+    if not plan.worker:
+        plan = _anchored(plan)
+    places.set_project_folders(plan.project)
     for name in plan.targets("switch"):
         os.environ.update(switches.WORKAROUNDS[name].variables)
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(line_buffering=True)  # a pipe would hold output back, and a crash would lose it
 
     def instrument(torch: Any) -> None:
         from .instruments import install
 
-        install(plan, log)
+        install(overlap.with_its_side(plan, log, torch) if plan.overlap else plan, log)
 
+    if plan.overlap:
+        overlap.wait_if_torch_is_absent(plan, log)
     after_import("torch", instrument)
-    seeds.install(plan.seed, log)
+    workers.follow(plan)
+    if not plan.worker:
+        seeds.install(plan.seed, log)
+        if plan.keep_inputs:
+            stdin.record(log)
+        elif plan.stdin:
+            stdin.replay(os.path.join(plan.root, plan.stdin))
+        relocate.make_stand_ins(plan)
     if plan.keep_inputs:
-        keeper = inputs.InputKeeper(log)
-        keeper.install([*plan.include, *([os.path.abspath(plan.script)] if plan.script else [])])
-        atexit.register(keeper.keep_loaded_modules)
-    elif plan.read_only:
-        inputs.protect(plan.read_only, scratch=tempfile.gettempdir())
-    launch.run_as_main(plan, log)
+        given = [*plan.include, *([os.path.abspath(plan.script)] if plan.script else [])]
+        inputs.InputKeeper(log).install([] if plan.worker else given)
+    elif plan.root:
+        relocate.Relocator(plan).install()
+    if plan.worker:
+        workers.run_command(launch.fresh_main())
+    else:
+        launch.run_as_main(plan, log)
+
+
+def _anchored(plan: Plan) -> Plan:
+    """With absolute folders, which hold after the script changes its own."""
+    root = plan.root and os.path.abspath(plan.root)
+    return dataclasses.replace(
+        plan, root=root, project=[os.getcwd(), launch.import_folder(plan), *filter(None, [root])]
+    )

@@ -4,6 +4,7 @@ from collections.abc import Iterable
 
 from reprobundle.bundle.model.runs import Change, ChangeKind, Ending, Experiment
 from reprobundle.probe.switches import WORKAROUNDS
+from reprobundle.reports.text import count
 
 _CHANGES: dict[ChangeKind, str] = {
     "same_draws": "the same random draws",
@@ -48,7 +49,7 @@ def describe_ending(ending: Ending) -> str:
     """A verb phrase: "the GPU run ..."."""
     headline = ending.message.strip().partition("\n")[0][:200]
     return {
-        "finished": "finishes",
+        "finished": f"is cut after {count(ending.steps, 'optimizer step')}, as asked" if ending.steps else "finishes",
         "exit": f"exits with status {ending.error}",
         "exception": f"raises {ending.error}" + (f" ({headline})" if headline else ""),
         "signal": f"is killed by {ending.error}",

@@ -79,6 +79,20 @@ class Raised(Event, frozen=True):
     place: Place | None
 
 
+class FailedTest(Event, frozen=True, tag="test_failed"):
+    error: str
+    message: str
+    place: Place | None
+
+
+class Waited(Event, frozen=True):
+    seconds: float
+
+
+class Cut(Event, frozen=True):
+    steps: Count
+
+
 class Seeded(Event, frozen=True):
     library: str
     seed: str
@@ -175,8 +189,24 @@ class Wrote(Event, frozen=True):
     in_project: bool
 
 
+class Found(Event, frozen=True):
+    path: str
+    relative: bool
+    size: Count | None  # None for a folder
+
+
+class Listed(Event, frozen=True):
+    path: str
+    names: list[str]
+
+
+class Link(Event, frozen=True):
+    path: str
+    target: str
+
+
 class Noted(Event, frozen=True):
-    what: Literal["imported", "connected", "hub_file", "cached_download", "listed", "import_folder"]
+    what: Literal["imported", "connected", "hub_file", "left_out", "import_folder", "program", "program_with_path"]
     name: str
 
 
@@ -187,7 +217,8 @@ class Running(Struct, frozen=True):
 
 AnyEvent = (
     Machine | Torch | Installed | Readings | Library | Began | Tried | Raised | Seeded | Compiled | GpuStarted | State
-    | Left | Observed | Tally | Failed | Judged | Extracted | Minimized | Read | Wrote | Noted
+    | Left | Observed | Tally | Failed | Judged | Extracted | Minimized | Read | Wrote | Noted | Found | Listed | Link
+    | FailedTest | Cut | Waited
 )  # fmt: skip
 Wanted = TypeVar("Wanted", bound=Event)
 _decoder: msgspec.json.Decoder[Any] = msgspec.json.Decoder(AnyEvent)
@@ -206,7 +237,7 @@ class Events:
         return next((event for event in reversed(self.events) if isinstance(event, kind)), None)
 
     def noted(self, what: str) -> list[str]:
-        return [event.name for event in self.all(Noted) if event.what == what]
+        return list(dict.fromkeys(event.name for event in self.all(Noted) if event.what == what))
 
     def bytes_in(self, span: Span) -> bytes:
         return self.stored_bytes[span[0] : span[1]]

@@ -8,7 +8,7 @@ import shutil
 import sys
 import tempfile
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -54,16 +54,26 @@ class HostRuntime:
                 "PYTHONPATH": os.pathsep.join([*(str(root / entry) for entry in job.python_path), *inherited]),
                 "TMPDIR": str(scratch),
             }
-            yield self._run(job, scratch, root, root / job.folder, variables, attached=False)
+            yield self._run(job, scratch, root, root / job.folder, variables, lambda: job.timeout, attached=False)
 
     @contextmanager
-    def execute_in_place(self, job: Job) -> Iterator[Outcome]:
-        """The first run of a capture: in the current folder, on the user's own streams."""
+    def execute_in_place(self, job: Job, cwd: Path, meanwhile: Callable[[], float | None]) -> Iterator[Outcome]:
+        """The first run of a capture: on the original files, on the user's own streams.
+
+        `meanwhile` is called as the script starts, and gives its time limit.
+        """
         with tempfile.TemporaryDirectory(prefix="reprobundle-") as folder:
-            yield self._run(job, Path(folder).resolve(), Path.cwd(), Path.cwd(), job.variables, attached=True)
+            yield self._run(job, Path(folder).resolve(), cwd, cwd, job.variables, meanwhile, attached=True)
 
     def _run(
-        self, job: Job, scratch: Path, root: Path, cwd: Path, variables: Mapping[str, str], attached: bool
+        self,
+        job: Job,
+        scratch: Path,
+        root: Path,
+        cwd: Path,
+        variables: Mapping[str, str],
+        time_limit: Callable[[], float | None],
+        attached: bool,
     ) -> Outcome:
         out = scratch / "out"
         out.mkdir()
@@ -71,7 +81,7 @@ class HostRuntime:
         plan_file.write_text(json.dumps(dataclasses.asdict(dataclasses.replace(job.plan, out=str(out)))))
         started = time.monotonic()
         command = [self._python, str(PROBE / "__main__.py"), str(plan_file)]
-        ended = supervise(command, cwd, {**os.environ, **variables}, job.timeout, attached)
+        ended = supervise(command, cwd, scratch, {**os.environ, **variables}, time_limit, attached)
         return Outcome(
             out, str(root), seconds=time.monotonic() - started, ended_at=time.time(), **dataclasses.asdict(ended)
         )

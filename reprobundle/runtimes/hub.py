@@ -35,6 +35,11 @@ def models_read(paths: Iterable[str]) -> list[HubModel]:
     ]
 
 
+def repositories(paths: Iterable[str]) -> list[str]:
+    """The folders, in whichever hub caches, that these files lie in."""
+    return sorted({found[1] for found in map(_CACHED_FILE.fullmatch, paths) if found})
+
+
 def pin_latest(name: str, safetensors: bool) -> HubModel:
     """For a script that has not run: the newest commit's top-level files, with its weights in one format."""
     from huggingface_hub import hf_hub_download, model_info

@@ -6,13 +6,14 @@ import signal
 import subprocess
 import sys
 import threading
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import IO
 
 from reprobundle.runtimes.base import Transcript
 
+_GUARDIAN = Path(__file__).with_name("guardian.py")
 _SECONDS_TO_WIND_DOWN = 5
 
 
@@ -26,11 +27,19 @@ class Ended:
 
 
 def supervise(
-    command: list[str], cwd: Path, variables: Mapping[str, str], timeout: float | None, attached: bool
+    command: list[str],
+    cwd: Path,
+    scratch: Path,
+    variables: Mapping[str, str],
+    time_limit: Callable[[], float | None],
+    attached: bool,
 ) -> Ended:
-    """An attached child shares our streams, and Ctrl-C ends it instead of us."""
-    child = subprocess.Popen(
-        command,
+    """An attached child shares our streams, and Ctrl-C ends it instead of us. If we are killed, `scratch` goes too.
+
+    `time_limit` is called once the child has started, and its answer counts from then.
+    """
+    guardian = subprocess.Popen(
+        [sys.executable, "-I", "-S", _GUARDIAN, str(os.getpid()), scratch, *command],
         cwd=cwd,
         env=variables,
         stdin=None if attached else subprocess.DEVNULL,
@@ -42,34 +51,34 @@ def supervise(
     pumps = [
         threading.Thread(target=_pump, args=(source, transcript, echo.buffer if attached else None), daemon=True)
         for source, transcript, echo in zip(
-            (child.stdout, child.stderr), transcripts, (sys.stdout, sys.stderr), strict=True
+            (guardian.stdout, guardian.stderr), transcripts, (sys.stdout, sys.stderr), strict=True
         )
     ]
     timed_out = interrupted = False
     try:
         for pump in pumps:
             pump.start()
-        child.wait(timeout)
+        guardian.wait(time_limit())
     except subprocess.TimeoutExpired:
         timed_out = True
     except KeyboardInterrupt:
         if not attached:
             raise
-        interrupted = True
-        _signal_group(child, signal.SIGINT)
-        with contextlib.suppress(subprocess.TimeoutExpired, KeyboardInterrupt):
-            child.wait(_SECONDS_TO_WIND_DOWN)
+        interrupted = guardian.poll() is None
+        _ask(guardian, signal.SIGUSR1)
     finally:
-        _signal_group(child, signal.SIGKILL)
-        child.wait()
+        _ask(guardian, signal.SIGTERM)
+    # A process that is stuck in a GPU driver cannot be killed. Its guardian stays with it, and holds the pipes open.
     for pump in pumps:
-        pump.join(_SECONDS_TO_WIND_DOWN)  # a daemon that left the group may hold the pipe open
-    return Ended(child.returncode, transcripts[0].text(), transcripts[1].text(), timed_out, interrupted)
+        pump.join(_SECONDS_TO_WIND_DOWN)
+    status = -signal.SIGKILL if guardian.returncode is None else guardian.returncode
+    return Ended(status, transcripts[0].text(), transcripts[1].text(), timed_out, interrupted)
 
 
-def _signal_group(child: subprocess.Popen[bytes], number: int) -> None:
-    with contextlib.suppress(ProcessLookupError):
-        os.killpg(child.pid, number)
+def _ask(guardian: subprocess.Popen[bytes], number: int) -> None:
+    guardian.send_signal(number)
+    with contextlib.suppress(subprocess.TimeoutExpired):
+        guardian.wait(_SECONDS_TO_WIND_DOWN)
 
 
 def _pump(source: IO[bytes], transcript: Transcript, echo: IO[bytes] | None) -> None:
@@ -77,6 +86,6 @@ def _pump(source: IO[bytes], transcript: Transcript, echo: IO[bytes] | None) -> 
         while data := os.read(source.fileno(), 1 << 16):
             transcript.add(data)
             if echo:
-                with contextlib.suppress(BrokenPipeError):  # as in `capture script.py | head`
+                with contextlib.suppress(OSError):  # as in `capture script.py | head`, or a closed terminal
                     echo.write(data)
                     echo.flush()

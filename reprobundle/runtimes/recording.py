@@ -1,9 +1,11 @@
 """Turn what a probe left behind into the record of a run."""
 
+import functools
 import hashlib
 import os
 import re
 import signal
+from collections.abc import Callable
 from pathlib import Path
 
 import numpy as np
@@ -15,28 +17,41 @@ from reprobundle.bundle.model.audit import Evidence, Watch
 from reprobundle.bundle.model.base import Place
 from reprobundle.bundle.model.runs import Ending, Experiment, OpenCall, Run
 from reprobundle.bundle.values import Result
+from reprobundle.probe.places import is_within
 from reprobundle.runtimes import events
 from reprobundle.runtimes.base import Outcome
 
 _LIBRARY_PATH = re.compile(r"(?<![\w.>])/[^\s\"':]*/((?:site|dist)-packages|lib/python\d\.\d+)(?=/)")
 
 
-def without_paths(text: str, root: str) -> str:
+def without_paths(text: str, *roots: str) -> str:
     """Paths name the reporter, and differ from one run's scratch copy to the next."""
     text = _LIBRARY_PATH.sub(r"<python>/\1", text)
-    for folder, stand_in in ((root, ""), (str(Path.home()), "~/")):
+    for folder, stand_in in (*((root, "") for root in roots), (str(Path.home()), "~/")):
         if folder.strip("/"):
             text = re.sub(rf"(?<![\w.>]){re.escape(folder)}/", stand_in, text)
     return text
 
 
 class RunReader:
-    """`root` is the folder that the script's paths are made relative to."""
+    """`root` is the folder that the script's paths are made relative to, by `stored` if that is given.
 
-    def __init__(self, outcome: Outcome, seen: events.Events, root: str) -> None:
+    `originals` is the folder that `root` is a copy of, which a path written in the script still names.
+    """
+
+    def __init__(
+        self,
+        outcome: Outcome,
+        seen: events.Events,
+        root: str,
+        stored: Callable[[str], str] | None = None,
+        originals: str = "",
+    ) -> None:
+        self._stored = functools.cache(stored or (lambda path: os.path.relpath(path, root)))
         self._outcome = outcome
         self._seen = seen
         self._root = root
+        self._roots = root, originals
         self._evidence: dict[str, bytes] = {}
 
     def recording(self, experiment: Experiment) -> Recording:
@@ -45,9 +60,9 @@ class RunReader:
         run = Run(
             experiment=experiment,
             ending=self._ending(),
-            seconds=round(outcome.seconds, 2),
-            stdout=without_paths(outcome.stdout, self._root),
-            stderr=without_paths(outcome.stderr, self._root),
+            seconds=round(outcome.seconds - sum(wait.seconds for wait in seen.all(events.Waited)), 2),
+            stdout=without_paths(outcome.stdout, *self._roots),
+            stderr=without_paths(outcome.stderr, *self._roots),
             used_gpu=state.used_gpu if state else seen.last(events.GpuStarted) is not None,
             compiled=seen.last(events.Compiled) is not None,
             seeded={event.library: event.seed for event in seen.all(events.Seeded)},
@@ -62,8 +77,8 @@ class RunReader:
     def _place(self, place: Place | None) -> Place | None:
         if place is None:
             return None
-        inside = Path(place.file).is_relative_to(self._root)
-        return Place(os.path.relpath(place.file, self._root) if inside else os.path.basename(place.file), place.line)
+        file = os.path.normpath(place.file)
+        return Place(self._stored(file) if is_within(file, self._root) else os.path.basename(file), place.line)
 
     def _result(self, order: int, event: events.Left) -> Result:
         columns = 2 if event.dtype.startswith("complex") else 1
@@ -72,13 +87,15 @@ class RunReader:
         return Result(site, order, event.dtype, event.shape, values, event.digest)
 
     def _ending(self) -> Ending:
-        outcome, raised = self._outcome, self._seen.last(events.Raised)
+        outcome, cut = self._outcome, self._seen.last(events.Cut)
+        failed_test = next(self._seen.all(events.FailedTest), None) if outcome.status > 0 else None
+        raised = self._seen.last(events.Raised) or failed_test
         if outcome.interrupted:
             return Ending("interrupted")
         if outcome.timed_out:
             return Ending("timeout", call=self._running_call())
         if raised:  # a GPU error can also abort the interpreter as it shuts down
-            message = without_paths(raised.message, self._root)
+            message = without_paths(raised.message, *self._roots)
             return Ending("exception", raised.error, message, self._place(raised.place), self._failed_call(raised))
         if outcome.status < 0:
             known = -outcome.status in set(signal.Signals)
@@ -87,7 +104,9 @@ class RunReader:
                 signal.Signals(-outcome.status).name if known else str(outcome.status),
                 call=self._running_call(),
             )
-        return Ending("exit", str(outcome.status)) if outcome.status else Ending("finished")
+        return (
+            Ending("exit", str(outcome.status)) if outcome.status else Ending("finished", steps=cut.steps if cut else 0)
+        )
 
     def _running_call(self) -> OpenCall | None:
         running = self._seen.running
@@ -96,7 +115,7 @@ class RunReader:
         seconds = round(self._outcome.ended_at - running.started, 2)
         return replace(running.call, place=self._place(running.call.place), seconds=seconds)
 
-    def _failed_call(self, raised: events.Raised) -> OpenCall | None:
+    def _failed_call(self, raised: events.Raised | events.FailedTest) -> OpenCall | None:
         """The first call that failed with the script's last error. After a GPU fault, every later call fails too."""
         for failure in self._seen.all(events.Failed):
             headline = failure.message.partition("\n")[0]
@@ -112,7 +131,7 @@ class RunReader:
             observations.append(
                 event.observation(
                     place=self._place(event.place),
-                    detail=without_paths(event.detail, self._root),
+                    detail=without_paths(event.detail, *self._roots),
                     hits=hits,
                     calls=max(calls, hits),
                     evidence=self._keep(event.stored) if event.stored else None,

@@ -44,6 +44,6 @@ def test_a_large_input_is_copied_only_when_it_is_about_to_change(probe):
 def test_a_later_run_cannot_write_into_the_reporters_folder(probe):
     target = probe.folder / "checkpoint.pt"
     target.write_text("precious")
-    run = probe(f"import torch\ntorch.save(1, {str(target)!r})\n", read_only=[str(probe.folder)])
+    run = probe(f"import torch\ntorch.save(1, {str(target)!r})\n", root="copy", protect=True)
     assert run.events("raised")[0]["error"] == "PermissionError"
     assert target.read_text() == "precious"

@@ -2,7 +2,9 @@
 
 from typing import Annotated
 
-from reprobundle.bundle.model.base import Record, RelativeFolder, RelativePath, about, matching
+from msgspec import Meta, field
+
+from reprobundle.bundle.model.base import Count, Record, RelativeFolder, RelativePath, Sha256, about, matching
 
 
 class Command(Record, frozen=True):
@@ -13,3 +15,17 @@ class Command(Record, frozen=True):
     arguments: Annotated[list[Annotated[str, matching(r"[^\x00]*")]], about("The script's arguments.")]
     folder: Annotated[RelativeFolder, about("The working directory.")]
     python_path: Annotated[list[RelativeFolder], about("Other folders that local modules were imported from.")]
+    stdin: Annotated[RelativePath | None, about("The file that holds its standard input, if it read any.")] = None
+    steps: Annotated[
+        Annotated[int, Meta(ge=1, le=2**63 - 1)] | None, about("Every run ends after this many optimizer steps.")
+    ] = None
+    aliases: Annotated[
+        dict[Sha256, RelativeFolder],
+        about("Where the reporter's folders are now, by the SHA-256 of a path such as /data, ~/data or ./data."),
+    ] = field(default_factory=dict)
+    unread: Annotated[
+        dict[RelativePath, Count], about("The sizes of files that it listed or tested for, but did not read.")
+    ] = field(default_factory=dict)
+    listings: Annotated[
+        dict[RelativeFolder, list[str]], about("The order of the names in each folder that it listed, if not sorted.")
+    ] = field(default_factory=dict)

@@ -68,6 +68,7 @@ class Ending(Record, frozen=True):
     message: Annotated[str, about("The exception's message.")] = ""
     place: Annotated[Place | None, about("The script's line that the exception passed through last.")] = None
     call: Annotated[OpenCall | None, about("In a traced run, the operator that failed or never returned.")] = None
+    steps: Annotated[Count, about("If it finished by being cut, after how many optimizer steps. Otherwise 0.")] = 0
 
 
 class Site(Record, frozen=True):

@@ -9,7 +9,7 @@ import threading
 import time
 import uuid
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 from typing import Any
@@ -23,13 +23,14 @@ from reprobundle.environment import variables
 from reprobundle.probe import log
 from reprobundle.resources import IMAGES, PROBE
 from reprobundle.runtimes.base import Job, Outcome, Transcript, hub_variables
-from reprobundle.runtimes.containers import archive
-from reprobundle.runtimes.containers.engine import LABEL, explained
+from reprobundle.runtimes.containers import archive, leftovers
+from reprobundle.runtimes.containers.engine import explained
 from reprobundle.runtimes.devices import Devices
 
 _NOBODY = 65534
 _JOB, _HUB, _HOME = PurePosixPath("/job"), PurePosixPath("/hub"), "/home/nobody"
 _FILES, _OUT = _JOB / "files", _JOB / "out"
+_TEMPORARY = "/job-tmp"  # apart from /tmp, which may stand for the reporter's
 _STATUS = "status"
 _LARGEST_RECORD = 2_000_000_000
 _LARGEST_FILE = 64_000_000_000
@@ -56,6 +57,8 @@ class ContainerRuntime:
         self._processes = limits.processes or _PROCESSES
         self._memory = limits.memory or int(api.info()["MemTotal"] * _SHARE_OF_MEMORY)
         self._hub: list[Mount] = []
+        with explained("list its containers", "Check that it is running."):
+            leftovers.remove_orphans(api)
 
     @contextmanager
     def holding(self, hub_cache: Path) -> Iterator[None]:
@@ -66,7 +69,7 @@ class ContainerRuntime:
         volume = _new_name()
         try:
             with progress.step("copying the hub files in"), explained("store the hub files", "Check its disk."):
-                self._api.create_volume(volume, labels={LABEL: ""})
+                self._api.create_volume(volume, labels=leftovers.labels())
                 with self._container(["true"], {}, [Mount(str(_HUB), volume)]) as container:
                     self._api.put_archive(container, str(_HUB), archive.pack(archive.tree(hub_cache, ".")))
             self._hub = [Mount(str(_HUB), volume, read_only=True)]
@@ -91,7 +94,10 @@ class ContainerRuntime:
                 self._container(command, _variables(job), mounts, _FILES / job.folder) as container,
             ):
                 self._api.put_archive(container, str(_JOB), archive.pack(_entries(job), _NOBODY))
-                outcome = self._run(container, job.timeout, Path(folder))
+                # The container ends when this connection does, which a kill of this process also sees to.
+                with closing(self._api.attach_socket(container, {"stdin": 1, "stream": 1})) as lifeline:
+                    getattr(lifeline, "_sock", lifeline).sendall(b"\n")  # without TLS, the SDK gives a read-only file
+                    outcome = self._run(container, job.timeout, Path(folder))
             yield outcome
 
     @contextmanager
@@ -107,7 +113,8 @@ class ContainerRuntime:
                 user=f"{_NOBODY}:{_NOBODY}",
                 working_dir=str(folder),
                 environment=environment,
-                labels={LABEL: ""},
+                stdin_open=True,
+                labels=leftovers.labels(),
                 host_config=self._confinement(mounts),
                 use_config_proxy=False,  # proxy settings can hold a password
             )
@@ -128,7 +135,7 @@ class ContainerRuntime:
             pids_limit=self._processes,
             ulimits=[Ulimit(name="core", soft=0, hard=0), Ulimit(name="fsize", soft=_LARGEST_FILE, hard=_LARGEST_FILE)],
             # MIOpen, Triton and Inductor compile kernels into these, and load them from there.
-            tmpfs=dict.fromkeys(("/tmp", _HOME), "rw,exec,nosuid,nodev,mode=1777"),
+            tmpfs=dict.fromkeys(("/tmp", _TEMPORARY, _HOME), "rw,exec,nosuid,nodev,mode=1777"),
             mounts=mounts,
             log_config=LogConfig(type="none"),
             devices=[f"{here}:{inside}:rw" for inside, here in self._devices.nodes.items()],
@@ -177,6 +184,7 @@ def _variables(job: Job) -> dict[str, str]:
         **job.variables,
         "HOME": _HOME,
         "USER": "nobody",
+        "TMPDIR": _TEMPORARY,
         "NVIDIA_DRIVER_CAPABILITIES": "compute,utility",
         "PYTHONPATH": ":".join(str(_FILES / entry) for entry in job.python_path),
     }

@@ -1,0 +1,29 @@
+"""Examine the machine while the script starts: each takes seconds to import torch, and they can do it side by side."""
+
+import dataclasses
+from contextlib import AbstractContextManager
+from pathlib import Path
+
+from reprobundle.environment.survey import Survey, survey
+from reprobundle.probe.overlap import DONE
+from reprobundle.runtimes.base import Job, Outcome, Runtime
+
+
+class Examination:
+    """`shared` is the folder through which the script's probe follows it."""
+
+    def __init__(self, runtime: Runtime, shared: Path) -> None:
+        self.name = runtime.name
+        self.shared = shared
+        self.machine: Survey | None = None
+        self._runtime = runtime
+        shared.mkdir()
+
+    def carry_out(self) -> Survey:
+        self.machine = survey(self)
+        (self.shared / DONE).touch()
+        return self.machine
+
+    def execute(self, job: Job) -> AbstractContextManager[Outcome]:
+        plan = dataclasses.replace(job.plan, overlap=str(self.shared))
+        return self._runtime.execute(dataclasses.replace(job, plan=plan))

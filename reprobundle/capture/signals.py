@@ -1,0 +1,69 @@
+"""Ctrl-C, SIGTERM and SIGHUP all end the step in hand, and none of them costs the bundle."""
+
+import os
+import signal
+import stat
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from types import FrameType
+
+# Keys are pressed twice, and a closing terminal signals twice. Only a request after this long gives up on saving.
+_SECONDS_TO_SAVE = 10
+
+
+class Stop:
+    def __init__(self) -> None:
+        self._allowed = False
+        self._since: float | None = None
+
+    @property
+    def requested(self) -> bool:
+        return self._since is not None
+
+    @contextmanager
+    def held(self) -> Iterator[None]:
+        """Within this, a signal is only noted."""
+        numbers = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
+        heeded = [number for number in numbers if signal.getsignal(number) != signal.SIG_IGN]  # as under nohup
+        before = {number: signal.signal(number, self._on_signal) for number in heeded}
+        try:
+            yield
+        finally:
+            if not self.requested:
+                for number, handler in before.items():
+                    signal.signal(number, handler)
+
+    @contextmanager
+    def allowed(self) -> Iterator[None]:
+        """Within this, the first signal raises KeyboardInterrupt."""
+        self._allowed = True
+        try:
+            yield
+        finally:
+            self._allowed = False
+
+    @contextmanager
+    def postponed(self) -> Iterator[None]:
+        """For a step within `allowed` that the bundle cannot do without."""
+        self._allowed = False
+        yield
+        if self.requested:
+            raise KeyboardInterrupt
+        self._allowed = True
+
+    def _on_signal(self, number: int, frame: FrameType | None) -> None:
+        if number == signal.SIGHUP:
+            _leave_the_terminal()
+        self._since = self._since or time.monotonic()
+        if self._allowed or time.monotonic() - self._since > _SECONDS_TO_SAVE:
+            self._allowed = False
+            raise KeyboardInterrupt
+
+
+def _leave_the_terminal() -> None:
+    """Every write to a closed terminal fails."""
+    with open(os.devnull, "wb") as nowhere:
+        for stream in (1, 2):
+            if stat.S_ISCHR(os.fstat(stream).st_mode):
+                os.dup2(nowhere.fileno(), stream)

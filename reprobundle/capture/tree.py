@@ -1,0 +1,81 @@
+"""Where the reporter's paths go among the bundle's files, with the reporter's name left out."""
+
+import getpass
+import os
+import re
+from collections.abc import Callable, Collection, Iterable
+from contextlib import suppress
+from pathlib import Path
+
+from reprobundle.probe.aliases import digest
+
+
+class Tree:
+    """The folders keep their places below `root`, the nearest one that holds them all, so relative paths still hold.
+
+    `project` is the working folder and the script's. `links` gives the targets of links that the script resolved.
+    """
+
+    def __init__(self, folders: Collection[Path], project: Collection[Path], links: dict[Path, Path]) -> None:
+        self._project = project
+        self._links = links
+        self._home = Path.home()
+        self._own_name = _own_name(self._home)
+        self.root = Path(os.path.commonpath([self._through_links(folder) for folder in folders]))
+        folders = {self._through_links(folder) for folder in (*folders, *project)}
+        self._folders = {each for folder in folders for each in (folder, *folder.parents) if self.holds(each)}
+        self._renamed: dict[Path, str] = {}
+        for folder in sorted(filter(self._names_the_user, self._folders - {self.root})):
+            taken = {self._renamed.get(each, each.name) for each in self._folders if each.parent == folder.parent}
+            names = ("user" if number == 1 else f"user{number}" for number in range(1, len(taken) + 2))
+            self._renamed[folder] = next(name for name in names if name not in taken)
+
+    def holds(self, path: str | Path) -> bool:
+        return self._through_links(Path(path)).is_relative_to(self.root)
+
+    def stored(self, path: str | Path) -> str:
+        here, parts = self.root, []
+        for part in self._through_links(Path(path)).relative_to(self.root).parts:
+            here /= part
+            parts.append(self._renamed.get(here, part))
+        return "/".join(parts) or "."
+
+    def aliases(self, is_mentioned: Callable[[str], bool]) -> dict[str, str]:
+        """For `Command`. A hash can confirm a guess, so one of the user's name needs the files to show that anyway."""
+        tops = {self.root} if self.root.name else set(self._tops())
+        spellings = {}
+        for folder in sorted({*tops, *filter(self.holds, (*self._project, *self._links.values())), *self._renamed}):
+            if folder.name:
+                spellings[str(folder)] = folder
+            if folder.is_relative_to(self._home):
+                spellings[os.path.normpath("~" / folder.relative_to(self._home))] = folder
+            if folder in self._renamed:
+                spellings[f"./{Path(self.stored(folder.parent), folder.name)}"] = folder
+        return {
+            digest(spelling): self.stored(folder)
+            for spelling, folder in spellings.items()
+            if all(is_mentioned(part) for part in spelling.split("/") if self._own_name.search(part))
+        }
+
+    def _tops(self) -> Iterable[Path]:
+        """Not one that only leads to the project, which may be /usr."""
+        leaves = self._folders - {folder.parent for folder in self._folders}
+        return (Path(*leaf.parts[:2]) for leaf in leaves if not any(map(leaf.is_relative_to, self._project)))
+
+    def _through_links(self, path: Path) -> Path:
+        """A copy has no links, so there a resolved path stays under the link's name."""
+        for link, target in self._links.items():
+            if path.is_relative_to(target):
+                return link / path.relative_to(target)
+        return path
+
+    def _names_the_user(self, folder: Path) -> bool:
+        within_project = any(each in folder.parents and each not in self._home.parents for each in self._project)
+        return folder == self._home or (not within_project and self._own_name.search(folder.name) is not None)
+
+
+def _own_name(home: Path) -> re.Pattern[str]:
+    names = [home.name]
+    with suppress(KeyError, OSError):  # a container's user may have no name
+        names.append(getpass.getuser())
+    return re.compile("|".join(rf"(?<![a-z]){re.escape(name)}(?![a-z])" for name in names if name) or "$^", re.I)
