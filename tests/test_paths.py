@@ -19,6 +19,7 @@ from projects import (
     without_torch,
 )
 
+from reprobundle.bundle.model.command import Alias
 from reprobundle.capture.tree import Tree
 from reprobundle.diagnosis.failures import obstacle
 from reprobundle.probe.aliases import digest
@@ -39,7 +40,7 @@ def test_absolute_paths_lead_to_the_copy_in_every_later_run(workspace, tmp_path,
     assert len(manifest.runs) > 1 and {run.stdout for run in manifest.runs} == {done.stdout}
     assert "7 input noted\nbeside linked\n" in done.stdout and "False typed\n False\n" in done.stdout
     assert (far_data / "in.txt").read_text() == "input!"
-    assert "alice" not in manifest_text(bundle) and digest(str(tmp_path / "home/alice")) in manifest.command.aliases
+    assert "alice" not in manifest_text(bundle) and digest(str(tmp_path / "home/alice")) in manifest_text(bundle)
     assert not any(name.endswith((".jpg", "moved.txt", "runs.db")) for name in manifest.files)
     assert "6 files that the script saw but did not read" in manifest.lacks[0]
 
@@ -55,8 +56,10 @@ def test_no_hash_confirms_a_name_that_the_files_do_not_show(monkeypatch):
     tree = Tree([project, project / "alice_net", Path("/data/set"), Path("/home/user")], [project], {})
     assert tree.stored(project / "alice_net/a.py") == "home/user2/project/alice_net/a.py"
     hidden = {digest(each) for each in ("/home/alice", "/home/alice/project", "./home/alice")}
-    assert tree.aliases(lambda word: True).keys() - tree.aliases(lambda word: False).keys() == hidden
-    assert tree.aliases(lambda word: False)[digest("/data")] == "data"
+    known, public = tree.aliases(lambda word: True), tree.aliases(lambda word: False)
+    assert {alias.sha256 for alias in known if alias not in public} == hidden
+    assert Alias(digest("/data"), "data") in public
+    assert Alias(digest("/home"), "home") in Tree([project, Path("/home"), Path("/a")], [project], {}).aliases(bool)
     assert Tree([Path("/srv/code"), Path("/data")], [project], {}).stored(project) == "home/user/project"
 
 

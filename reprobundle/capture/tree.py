@@ -7,6 +7,7 @@ from collections.abc import Callable, Collection, Iterable
 from contextlib import suppress
 from pathlib import Path
 
+from reprobundle.bundle.model.command import Alias
 from reprobundle.probe.aliases import digest
 
 
@@ -21,9 +22,10 @@ class Tree:
         self._links = links
         self._home = Path.home()
         self._own_name = _own_name(self._home)
-        self.root = Path(os.path.commonpath([self._through_links(folder) for folder in folders]))
-        folders = {self._through_links(folder) for folder in (*folders, *project)}
-        self._folders = {each for folder in folders for each in (folder, *folder.parents) if self.holds(each)}
+        self._used = {self._through_links(folder) for folder in folders}
+        self.root = Path(os.path.commonpath(list(self._used)))
+        on_the_way = {each for folder in (*self._used, *project) for each in (folder, *folder.parents)}
+        self._folders = set(filter(self.holds, on_the_way))
         self._renamed: dict[Path, str] = {}
         for folder in sorted(filter(self._names_the_user, self._folders - {self.root})):
             taken = {self._renamed.get(each, each.name) for each in self._folders if each.parent == folder.parent}
@@ -40,7 +42,7 @@ class Tree:
             parts.append(self._renamed.get(here, part))
         return "/".join(parts) or "."
 
-    def aliases(self, is_mentioned: Callable[[str], bool]) -> dict[str, str]:
+    def aliases(self, is_mentioned: Callable[[str], bool]) -> list[Alias]:
         """For `Command`. A hash can confirm a guess, so one of the user's name needs the files to show that anyway."""
         tops = {self.root} if self.root.name else set(self._tops())
         spellings = {}
@@ -51,16 +53,16 @@ class Tree:
                 spellings[os.path.normpath("~" / folder.relative_to(self._home))] = folder
             if folder in self._renamed:
                 spellings[f"./{Path(self.stored(folder.parent), folder.name)}"] = folder
-        return {
-            digest(spelling): self.stored(folder)
+        return [
+            Alias(digest(spelling), self.stored(folder))
             for spelling, folder in spellings.items()
             if all(is_mentioned(part) for part in spelling.split("/") if self._own_name.search(part))
-        }
+        ]
 
     def _tops(self) -> Iterable[Path]:
         """Not one that only leads to the project, which may be /usr."""
-        leaves = self._folders - {folder.parent for folder in self._folders}
-        return (Path(*leaf.parts[:2]) for leaf in leaves if not any(map(leaf.is_relative_to, self._project)))
+        project = [folder for folder in self._project if folder.name]
+        return (Path(*each.parts[:2]) for each in self._used if not any(map(each.is_relative_to, project)))
 
     def _through_links(self, path: Path) -> Path:
         """A copy has no links, so there a resolved path stays under the link's name."""

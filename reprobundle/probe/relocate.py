@@ -39,7 +39,7 @@ def make_stand_ins(plan: Plan) -> None:
     """A file that was seen but not read is empty here. Its date tells it from one that the script has written."""
     for name in plan.unread:
         path = os.path.join(plan.root, name)
-        with contextlib.suppress(FileExistsError):
+        with contextlib.suppress(OSError):
             os.makedirs(os.path.dirname(path), exist_ok=True)
             open(path, "x").close()
             os.utime(path, (0, 0))

@@ -20,6 +20,8 @@ _NAMES = (0, "/dev/stdin", "/dev/fd/0", "/proc/self/fd/0")
 
 
 def replay(path: str) -> None:
+    if not os.path.exists(path):  # it was held back, and the verdict says so
+        return
     source = os.open(path, os.O_RDONLY)
     os.dup2(source, 0)
     os.close(source)

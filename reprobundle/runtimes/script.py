@@ -63,7 +63,7 @@ class ScriptRunner:
             steps=command.steps or 0,
             root=os.path.relpath("/", f"/{command.folder}"),
             stdin=command.stdin,
-            aliases=command.aliases,
+            aliases={alias.sha256: alias.folder for alias in command.aliases},
             unread=command.unread,
             listings=command.listings,
             hub_repositories=self.hub_repositories,

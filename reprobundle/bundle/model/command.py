@@ -7,6 +7,13 @@ from msgspec import Meta, field
 from reprobundle.bundle.model.base import Count, Record, RelativeFolder, RelativePath, Sha256, about, matching
 
 
+class Alias(Record, frozen=True):
+    """Where one of the reporter's folders is now. The longest match decides."""
+
+    sha256: Annotated[Sha256, about("The hash of its path: /data, ~/data, or ./data within the bundle's files.")]
+    folder: Annotated[RelativeFolder, about("Its place among the bundle's files.")]
+
+
 class Command(Record, frozen=True):
     """What to run. Paths are relative to the bundle's files."""
 
@@ -19,10 +26,9 @@ class Command(Record, frozen=True):
     steps: Annotated[
         Annotated[int, Meta(ge=1, le=2**63 - 1)] | None, about("Every run ends after this many optimizer steps.")
     ] = None
-    aliases: Annotated[
-        dict[Sha256, RelativeFolder],
-        about("Where the reporter's folders are now, by the SHA-256 of a path such as /data, ~/data or ./data."),
-    ] = field(default_factory=dict)
+    aliases: Annotated[list[Alias], about("The folders that it may name by another path.")] = field(
+        default_factory=list
+    )
     unread: Annotated[
         dict[RelativePath, Count], about("The sizes of files that it listed or tested for, but did not read.")
     ] = field(default_factory=dict)
