@@ -77,6 +77,7 @@ def test_a_file_that_only_a_later_run_reads_is_named_and_not_made_up(workspace, 
 def test_what_the_bundle_lacks_is_said_at_once(workspace, tmp_path):
     home = tmp_path / "home"
     workspace.write(home / ".cache/torch/hub/checkpoints/resnet.pth", "weights")
+    workspace.write("data/handed.txt", "to a program")
     workspace.write(home / ".config/settings.ini", "[a]")
     source = f"""
         import os, socket, subprocess
@@ -85,14 +86,15 @@ def test_what_the_bundle_lacks_is_said_at_once(workspace, tmp_path):
         socket.create_connection((server := socket.create_server(("127.0.0.1", 0))).getsockname())
         subprocess.run("echo once >> {tmp_path}/log.txt", shell=True)
         open("{tmp_path}/log.txt")
+        subprocess.run(["cat", "handed.txt"], cwd="data")
     """
     workspace.write("s.py", source)
     bundle, done = capture(workspace, "s.py", variables={**without_torch(tmp_path), "HOME": str(home)})
     said = " ".join(done.stderr.split())
-    for words in ("resnet.pth, from torch's", "settings.ini, which lies", "from the network", "started (echo)"):
+    for words in ("resnet.pth, from torch's", "settings.ini, which lies", "from the network", "(echo, cat)"):
         assert words in said
     assert "it gave echo an absolute path" in said and (tmp_path / "log.txt").read_text() == "once\n"
-    assert manifest_of(bundle).files == ["s.py"]
+    assert manifest_of(bundle).files == ["data/handed.txt", "s.py"]
 
 
 def capture_reading(workspace, tmp_path, source, stdin):

@@ -54,7 +54,7 @@ class Generation:
         (folder / SCRIPT).write_text(source + _GENERATING.format(settings=settings), encoding="utf-8")
 
     def refusal(self, error: str, message: str) -> BadInputError:
-        reason = message.strip().partition("\n")[0][:300].rstrip(".")
+        reason = message.strip().partition("\n")[0][:300].rstrip(".") or error
         if "trust_remote_code" in message:
             reason, advice = "it needs code from its repository", "If you trust that, write a script and capture it."
         elif error in ("ModuleNotFoundError", "ImportError"):

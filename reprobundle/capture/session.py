@@ -191,7 +191,9 @@ def _lacks(seen: events.Events) -> list[str]:
     if seen.noted("connected"):
         lacks.append("whatever the script fetched from the network")
     if programs := seen.noted("program"):
-        lacks.append(f"the programs that the script started ({', '.join(programs[:5])}) and the files that they read")
+        lacks.append(
+            f"the programs that the script started ({', '.join(programs[:5])}) and any file not on their command lines"
+        )
     return lacks
 
 

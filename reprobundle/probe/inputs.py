@@ -106,23 +106,35 @@ class InputKeeper:
             from_hub = any(package_of(frame) in ("huggingface_hub", "transformers") for frame in frames())
             if not from_hub:
                 self._once("connected", "")
-        elif event in ("subprocess.Popen", "os.system"):
-            starter = next(frame for frame in frames() if package_of(frame) not in ("subprocess", "os"))
-            if is_user_file(starter.f_code.co_filename):
-                self._on_program(args[1] if event == "subprocess.Popen" else args[0])
+        elif event == "subprocess.Popen":
+            self._on_program(args[1], args[2])
+        elif event == "os.system":
+            self._on_program(args[0], None)
 
-    def _on_program(self, command: Any) -> None:
+    def _on_program(self, command: Any, folder: Any) -> None:
+        """What it opens cannot be seen, so the files on its command line are taken for its inputs."""
         words = [os.fsdecode(word) for word in ([command] if access.is_path(command) else command)]
         if access.is_path(command) or words[:2] == ["/bin/sh", "-c"]:
             with contextlib.suppress(ValueError):
                 words = shlex.split(words[-1])
-        if words:
+        with access.unseen:
+            named = [os.path.join(os.fsdecode(folder or ""), word) for word in words[1:]]
+            files = [path for path in named if self._is_the_users(os.path.abspath(path)) and os.path.isfile(path)]
+            files = [path for path in files if not self._is_output(os.path.abspath(path))]
+            for path in files:
+                self._on_access("read", path)
+        # Libraries also start compilers and tools of the system, which tell nothing about the script.
+        starter = next((frame for frame in frames() if package_of(frame) not in ("subprocess", "os")), None)
+        if words and (files or (starter and is_user_file(starter.f_code.co_filename))):
             self._ran_a_program = True
             name = os.path.basename(next((word for word in words if "=" not in word), "sh"))
             self._once("program", name)
             paths = re.findall(r"(?:^|[\s=<>])([/~][^\s;|&]+)", " ".join(words[1:]))
-            if any(is_user_file(os.path.expanduser(path)) for path in paths):
+            if any(self._is_the_users(os.path.expanduser(path)) for path in paths):
                 self._once("program_with_path", name)
+
+    def _is_the_users(self, path: str) -> bool:
+        return is_user_file(path) and self._temporary.isdisjoint(lineage(path)) and "/.pytest_cache" not in path
 
     def _on_access(self, action: str, given: str) -> None:
         path, relative = os.path.abspath(given), not os.path.isabs(given)
@@ -139,7 +151,7 @@ class InputKeeper:
                 self._on_foreign_read(path)
         elif action == "test" and not (relative or in_project(path) or script_is_asking()):
             return  # libraries look all over the machine for compilers and settings
-        elif self._temporary.isdisjoint(lineage(path)) and "/.pytest_cache" not in path:
+        elif self._is_the_users(path):
             if not any(frame.f_globals.get("__name__") in _HOUSEKEEPERS for frame in frames()):
                 getattr(self, f"_on_{action}")(path, relative)
             elif action == "write" and not os.path.lexists(path) and _is_searching():  # pytest's tmp_path
@@ -182,9 +194,12 @@ class InputKeeper:
 
     def _on_test(self, path: str, relative: bool) -> None:
         if not _is_searching():
-            self._on_remove(path, relative)
+            self._found(path, relative)
 
     def _on_remove(self, path: str, relative: bool) -> None:
+        self._found(path, relative)
+
+    def _found(self, path: str, relative: bool) -> None:
         if self._is_new("found", path, relative) and not self._is_output(path):
             with contextlib.suppress(OSError, ValueError):
                 status = os.stat(path)
@@ -204,14 +219,14 @@ class InputKeeper:
                 return
             names = [name for name in os.listdir(path) if name != "__pycache__"]
             self._listed += len(names)
-            self._on_remove(path, relative)
+            self._found(path, relative)
             if self._listed > MOST_LISTED:
                 self._once("left_out", f"the names in {os.path.basename(path)}/ and in folders listed later: too many")
                 return
             self._log.emit("listed", path=path, names=names)
             for entry in (os.path.join(path, name) for name in names):
-                if is_user_file(entry) and entry not in self._temporary and "/models--" not in entry:
-                    self._on_remove(entry, relative)
+                if self._is_the_users(entry) and "/models--" not in entry:
+                    self._found(entry, relative)
 
     def _copy_if_small(self, path: str) -> str | None:
         size = os.path.getsize(path)
