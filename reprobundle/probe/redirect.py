@@ -177,6 +177,8 @@ def _redirect_autocast() -> None:
     def start(original: Function, self: Any, device_type: str, dtype: Any = None, *args: Any, **kwargs: Any) -> None:
         if device_type == "cuda":
             device_type, dtype = "cpu", dtype or torch.float16
+            if dtype == torch.float16 and torch.__version__ < (2, 2):  # its CPU refuses that, even when disabled
+                dtype, args, kwargs = torch.bfloat16, (), {"enabled": False}
         original(self, device_type, dtype, *args, **kwargs)
 
     wrap(torch.autocast, "__init__", start)

@@ -15,7 +15,8 @@ def test_a_run_is_cut_after_its_steps_whatever_the_script_catches(probe):
         for number in range(100):
             try:
                 log.write(str(number))
-                weight.grad = torch.full((1,), -2.0)
+                with torch.autocast("cuda"):
+                    weight.grad = torch.full((1,), -2.0)
                 scaler.step(optimizer) if number % 2 else optimizer.step()
                 schedule.step()
             except BaseException:
@@ -23,5 +24,5 @@ def test_a_run_is_cut_after_its_steps_whatever_the_script_catches(probe):
     """
     run = probe(source, steps=3)
     assert (run.status, run.stdout, run.events("cut")[0]["steps"]) == (0, "", 3), run.stderr
-    assert run.results == [(17, "gradients at the last step", [-2.0]), (17, "parameters at the last step", [6.0])]
+    assert run.results == [(18, "gradients at the last step", [-2.0]), (18, "parameters at the last step", [6.0])]
     assert (probe.folder / "log.txt").read_text() == "012" and run.events("state")
