@@ -4,7 +4,8 @@
 
 Each fault is planted in a copy of the output. "halved" halves one element, picked at random among those that are
 finite and not zero; "largest halved" picks the largest; "rounded" rounds a float32 output to float16, where that
-changes it. torch.testing.assert_close is given the same faults, against the unspoiled output.
+changes it. torch.testing.assert_close is given the same faults, against the unspoiled output. So is the
+screen, which large and repeated calls get first, once it has seen the unspoiled call.
 """
 
 import argparse
@@ -26,15 +27,19 @@ from torch.utils._python_dispatch import TorchDispatchMode
 sys.path.insert(0, str(Path(__file__).resolve().parent.parent))
 
 from reprobundle.probe.audit.judge import judge
+from reprobundle.probe.audit.schedule import signature
+from reprobundle.probe.audit.screen import Screen
 from reprobundle.probe.audit.snapshot import observe
 from reprobundle.probe.audit.subject import Call
-from reprobundle.probe.calls import device_of
+from reprobundle.probe.audit.worker import Worker
+from reprobundle.probe.calls import copy_to, device_of
 from reprobundle.probe.dispatch_modes import restore_view_bits
 from reprobundle.probe.operators import Kind, describe
 from reprobundle.probe.tensors import tensors_in
 
 MOST_ELEMENTS = 100_000  # a few samples are huge, and each planted fault takes the bound through all its stages
 FAULTS = ("halved", "largest halved", "rounded", "rounded under TF32")
+RULES = ("", " after the screen", " by assert_close")
 DTYPES = ("float32", "bfloat16", "float16")
 
 
@@ -92,6 +97,24 @@ def planted(call: Call, name: str, chooser: random.Random) -> dict[str, Call]:
     return {kind: dataclasses.replace(call, outputs={**call.outputs, name: wrong}) for kind, wrong in faults.items()}
 
 
+class Sieve(Screen):
+    """With `quick`, only the screen's own comparison runs. What fails it would go on to the judge."""
+
+    quick = False
+
+    def _judge(self, call: Call):
+        return None if self.quick else super()._judge(call)
+
+    def passes(self, call: Call, device: str, quick: bool) -> bool:
+        self.quick = quick
+        moved = {name: tensor.to(device) for name, tensor in call.outputs.items()}
+        call = dataclasses.replace(call, arguments=copy_to(call.arguments, torch.device(device)), outputs=moved)
+        return self.clear(call, signature(call.operator, call.arguments)) is not None
+
+
+WORKER = Worker()
+
+
 def is_close(actual: torch.Tensor, expected: torch.Tensor) -> bool:
     try:
         torch.testing.assert_close(actual, expected, equal_nan=True)
@@ -127,10 +150,19 @@ def score(job: tuple[int, argparse.Namespace]) -> tuple[Counter, list[str]]:
                 accused.append(
                     f"{info.name} {dtype_name} {call.operator.full_name} {shapes} {json.dumps(judgement.fault)}"
                 )
+            # A GPU may be poisoned by a call whose arguments are all moved to it, if some belong on the host.
+            screened = bool(judgement.reference) and not call.operator.name.startswith(("_pack", "_cudnn", "miopen"))
+            sieve = Sieve(WORKER)
+            if screened:
+                counts["screened"] += 1
+                counts["cleared by the screen"] += sieve.passes(call, options.device, quick=False)
             for name in judgement.reference:
                 for kind, faulty in planted(call, name, chooser).items():
                     counts[f"{kind} planted"] += 1
                     caught = judge(faulty).kind == "wrong"
+                    passed = caught and screened and sieve.passes(faulty, options.device, quick=True)
+                    counts[f"{kind} caught after the screen"] += caught and not passed
+                    counts[f"missed by the screen: {kind} {call.operator.full_name} {dtype_name}"] += passed
                     counts[f"{kind} caught by assert_close"] += not is_close(faulty.outputs[name], call.outputs[name])
                     counts[f"{kind} caught" if caught else f"missed {kind} {call.operator.full_name} {dtype_name}"] += 1
     return counts, accused
@@ -161,8 +193,8 @@ def main() -> None:
         if name.startswith(("missed", "unaudited", "unspecified")):
             print(number, name)
     print(f"{len(accused)} of {counts['outputs']:,} outputs accused")
-    shares = [(f"{kind} caught{by}", f"{kind} planted") for kind in FAULTS for by in ("", " by assert_close")]
-    for part, whole in (("with a reference", "calls"), *shares):
+    shares = [(f"{kind} caught{by}", f"{kind} planted") for kind in FAULTS for by in RULES]
+    for part, whole in (("with a reference", "calls"), ("cleared by the screen", "screened"), *shares):
         print(f"{part}: {counts[part]:,} of {counts[whole]:,} ({counts[part] / max(counts[whole], 1):.2%})")
 
 

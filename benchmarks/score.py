@@ -18,18 +18,20 @@ from pathlib import Path
 HERE = Path(__file__).resolve().parent
 
 
-def run(command: list[str | Path], cwd: Path, threads: int) -> subprocess.CompletedProcess[str]:
+def run(command: list[str | Path], cwd: Path, threads: int, **streams) -> subprocess.CompletedProcess[str]:
     variables = {"OMP_NUM_THREADS": str(threads), **os.environ}
     variables["PYTHONPATH"] = os.pathsep.join([str(HERE.parent), *filter(None, [os.environ.get("PYTHONPATH")])])
-    return subprocess.run([sys.executable, *command], cwd=cwd, env=variables, capture_output=True, text=True)
+    streams = streams or {"capture_output": True}
+    return subprocess.run([sys.executable, *command], cwd=cwd, env=variables, text=True, **streams)
 
 
 def capture(name: str, expected: dict, keep: Path, threads: int, peers: bool) -> dict:
     script, bundle = expected["script"], keep / f"{name}.zip"
     started = time.monotonic()
-    options = ["--yes", *expected.get("options", []), "-o", bundle]
-    done = run(["-m", "reprobundle", "capture", *options, script, *expected.get("arguments", [])], keep, threads)
-    (keep / f"{name}.log").write_text(done.stdout + done.stderr)
+    options = ["--yes", "--jobs", "1", *expected.get("options", []), "-o", bundle]
+    with (keep / f"{name}.log").open("w") as log:
+        command = ["-m", "reprobundle", "capture", *options, script, *expected.get("arguments", [])]
+        done = run(command, keep, threads, stdout=log, stderr=log)
     row = {"name": name, "seconds": time.monotonic() - started, "verdict": None}
     if done.returncode == 0:
         row["verdict"] = json.loads(run(["-m", "reprobundle", "inspect", "--json", bundle], keep, threads).stdout)[

@@ -101,7 +101,7 @@ def test_weights_that_native_code_opens_are_packed_and_secrets_are_not(workspace
     )
     manifest = workspace.capture("--quick", "--include", "extra", "s.py")
     assert manifest["files"] == ["extra/table.csv", "s.py", "w.safetensors"]
-    assert manifest["lacks"] == [".env, which looks like a secret"]
+    assert [(each["kind"], each["name"]) for each in manifest["removed"]] == [("file", ".env")]
 
 
 def test_a_script_that_writes_elsewhere_is_not_repeated_unasked(workspace, tmp_path):

@@ -1,4 +1,4 @@
-"""The second half of a capture: repeat the script on copies until there is a verdict."""
+"""The second half of a capture: repeat the script on copies until there is a verdict, then shrink what is at fault."""
 
 import os
 
@@ -11,21 +11,27 @@ from reprobundle.diagnosis.environment import Checked, with_explanation, with_wa
 from reprobundle.diagnosis.lab import Lab
 from reprobundle.diagnosis.verdict import diagnose
 from reprobundle.minimize.search import Workshop, reproducers_for
+from reprobundle.runtimes.queue import RunQueue
 from reprobundle.runtimes.script import ScriptRunner
 
 
-def diagnosed(bundle: Bundle, runner: ScriptRunner, effort: Effort) -> Bundle:
+def diagnosed(
+    bundle: Bundle, runner: ScriptRunner, effort: Effort, cpu_timeout: float | None, minimize_time: float
+) -> Bundle:
     """The bundle with every further run, and with a verdict unless the diagnosis was stopped."""
     manifest, first = bundle.manifest, bundle.recordings[0]
-    checked = Checked(manifest.environment)
-    lab = Lab([first], runner, ("cpu", "gpu") if manifest.environment.gpus else ("cpu",))
+    environment, queue = manifest.environment, RunQueue(runner, effort)
+    checked = Checked(environment)
+    lab = Lab([first], queue, ("cpu", "gpu") if environment.gpus else ("cpu",), effort.full_audit)
     try:
-        verdict = with_explanation(diagnose(lab, manifest, "replayed"), checked, first.run)
+        with queue:
+            queue.pace(first.run, environment.gpus, cpu_timeout)
+            verdict = with_explanation(diagnose(lab, manifest, "replayed"), checked, first.run)
         verdict = with_warnings(verdict, checked, first.run)
         manifest = replace(manifest, verdict=verdict)
-        if effort.minimize_time:
-            variables = manifest.environment.variables
-            workshop = Workshop(runner.runtime, lab.recordings, variables, effort.minimize_time, runner)
+        seconds = minimize_time if queue.seconds_left is None else min(minimize_time, queue.seconds_left)
+        if seconds:
+            workshop = Workshop(runner.runtime, lab.recordings, environment.variables, seconds, runner)
             made, notes = reproducers_for(verdict, workshop)
             manifest = replace(manifest, reproducers=made, verdict=replace(verdict, limits=[*verdict.limits, *notes]))
     except KeyboardInterrupt:

@@ -16,7 +16,6 @@ from reprobundle.capture.tree import Tree
 from reprobundle.reports.text import count
 from reprobundle.runtimes import events
 
-_SECRET_FILE = re.compile(r"\.env(\..*)?|.*\.(pem|key|p12)|id_(rsa|dsa|ecdsa|ed25519)|\.?netrc|(.*[._-])?token(\.txt)?")
 _UNPORTABLE_NAME = re.compile(r"[\\\x00-\x1f]")
 _LARGEST_TEXT = 16_000_000
 
@@ -111,15 +110,9 @@ def gather(seen: events.Events, stdin: Path, invocation: Invocation, into: Path)
 
 
 def _drop_unfit(touched: Touched) -> list[str]:
-    lacks = []
-    for path in sorted(touched.copies):
-        if _SECRET_FILE.fullmatch(os.path.basename(path)):
-            lacks.append(f"{os.path.basename(path)}, which looks like a secret")
-        elif _UNPORTABLE_NAME.search(path):
-            lacks.append(f"{os.path.basename(path)!r}, whose name is not portable")
-        else:
-            continue
-        del touched.copies[path]
+    unfit = sorted(filter(_UNPORTABLE_NAME.search, touched.copies))
+    lacks = [f"{os.path.basename(path)!r}, whose name is not portable" for path in unfit]
+    touched.copies = {path: copy for path, copy in touched.copies.items() if path not in unfit}
     touched.unread = {path: size for path, size in touched.unread.items() if not _UNPORTABLE_NAME.search(path)}
     touched.folders = {path for path in touched.folders if not _UNPORTABLE_NAME.search(path)}
     touched.listings = {path: names for path, names in touched.listings.items() if not _UNPORTABLE_NAME.search(path)}

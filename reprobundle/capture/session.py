@@ -1,5 +1,6 @@
 """Run the script once where it is, save the bundle, then diagnose on copies."""
 
+import dataclasses
 import os
 import secrets
 import tempfile
@@ -32,7 +33,7 @@ from reprobundle.runtimes import events, hub
 from reprobundle.runtimes.base import Job, Outcome
 from reprobundle.runtimes.host import HostRuntime
 from reprobundle.runtimes.recording import RunReader, without_paths
-from reprobundle.runtimes.script import ScriptRunner, default_timeout, run_variables
+from reprobundle.runtimes.script import ScriptRunner, default_cpu_timeout, default_timeout, run_variables
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -46,6 +47,7 @@ class Request:
     python: str
     destination: Destination
     effort: Effort
+    minimize_time: float
     include: list[Path]
     seed: int | None
     steps: int | None
@@ -94,7 +96,12 @@ def capture(request: Request, may_repeat: Callable[[list[str]], bool]) -> Manife
             if first.risks and not may_repeat(first.risks):
                 return written
             progress.say(f"saved {request.destination.path}. Diagnosing on copies; Ctrl-C stops and keeps the bundle.")
-            bundle = diagnosed(bundle, runner, request.effort)
+            # Two runs that reach outside their copies could get in each other's way.
+            effort = (
+                dataclasses.replace(request.effort, jobs=request.effort.jobs or 1) if first.risks else request.effort
+            )
+            cpu_timeout = None if request.timeout or not run.used_gpu else default_cpu_timeout(run.seconds)
+            bundle = diagnosed(bundle, runner, effort, cpu_timeout, request.minimize_time)
         return request.destination.save(bundle)
 
 

@@ -11,7 +11,7 @@ from reprobundle.cli.effort import effort_options
 from reprobundle.cli.generation import generation_options
 from reprobundle.cli.options import SECONDS
 from reprobundle.cli.saving import announce, destination, saving_options
-from reprobundle.diagnosis.effort import Effort
+from reprobundle.diagnosis.effort import MINIMIZE_SECONDS, Effort
 from reprobundle.errors import BadInputError
 
 
@@ -57,6 +57,14 @@ class _PythonLikeCommand(click.Command):
     "--yes", "-y", is_flag=True, help="Repeat the script even if it wrote elsewhere, used the network or hung."
 )
 @effort_options
+@click.option(
+    "--minimize-time",
+    type=click.FloatRange(min=0, max=1e6),
+    default=MINIMIZE_SECONDS,
+    metavar="S",
+    show_default=True,
+    help="How long to shrink each faulty call into a reproducer. 0 makes none.",
+)
 @generation_options
 @click.argument("command", nargs=-1, metavar="SCRIPT [ARGS]...", type=click.UNPROCESSED)
 def capture(
@@ -69,6 +77,7 @@ def capture(
     timeout: float | None,
     yes: bool,
     effort: Effort,
+    minimize_time: float,
     generation: Generation | None,
     command: tuple[str, ...],
     **saving: Any,
@@ -94,6 +103,7 @@ def capture(
         python=find_python(python),
         destination=destination(name, **saving),
         effort=effort,
+        minimize_time=minimize_time,
         include=list(include),
         seed=seed,
         steps=steps,

@@ -5,7 +5,9 @@ import click
 from click.core import ParameterSource
 
 from reprobundle import progress
+from reprobundle.cli.effort import effort_options
 from reprobundle.cli.options import SECONDS, bundle_argument, companion_option, memory_size, recipe_options, setting
+from reprobundle.diagnosis.effort import Effort
 from reprobundle.errors import NoEngineError
 
 if TYPE_CHECKING:
@@ -13,6 +15,7 @@ if TYPE_CHECKING:
     from reprobundle.bundle.model.verdict import Verdict
 
 _RUNTIMES_OF = {
+    **dict.fromkeys(("budget", "full_audit", "jobs"), ("docker", "venv", "host")),
     **dict.fromkeys(("base_image", "build_network", "memory", "processes"), ("docker",)),
     **dict.fromkeys(("torch", "python_version", "gpu", "index_url", "wheels", "ca_bundle"), ("docker", "venv")),
 }
@@ -32,6 +35,7 @@ _RUNTIMES_OF = {
     "--timeout", type=SECONDS, metavar="S", help="Stop a run after this many seconds. An audit gets ten times as long."
 )
 @click.option("--json", "as_json", is_flag=True, help="Print the verdict as JSON.")
+@effort_options
 @companion_option
 @click.option(
     "--supply",
@@ -50,6 +54,7 @@ def replay(
     require_gpu: bool,
     timeout: float | None,
     as_json: bool,
+    effort: Effort,
     companion: Path | None,
     supply: tuple[str, ...],
     memory: int | None,
@@ -91,7 +96,7 @@ def replay(
             )
             try:
                 with ready as opened:
-                    verdict = session.replay(bundle, opened, timeout, require_gpu, supplies)
+                    verdict = session.replay(bundle, opened, timeout, require_gpu, supplies, effort)
             except NoEngineError as error:
                 advice = "Start one or set DOCKER_HOST. If you trust the bundle, --runtime venv or host runs it here."
                 if runtime or require_gpu:

@@ -1,5 +1,6 @@
 """Run the audits, and say how far they reached."""
 
+import contextlib
 from collections import Counter
 from dataclasses import dataclass
 
@@ -9,8 +10,10 @@ from reprobundle.bundle.model.runs import Change
 from reprobundle.bundle.model.verdict import Coverage, Finding
 from reprobundle.diagnosis.compare import same_ending
 from reprobundle.diagnosis.findings import inconclusive
-from reprobundle.diagnosis.lab import Lab
+from reprobundle.diagnosis.lab import UNSCREENED, Lab, NotRunError
 from reprobundle.reports.experiments import describe_ending
+
+_FEW_SCREENED = 20
 
 
 @dataclass(frozen=True)
@@ -40,13 +43,22 @@ class Audit:
         side = self.main.run.experiment.side.upper()
         return inconclusive(
             f"Not every operator was checked: the {side} audit {describe_ending(ending)}.",
-            "Give it more time with --timeout, or shorten the script.",
+            "Give it more time with --timeout or --budget, or shorten the script.",
         )
+
+
+def screened_calls(audited: Recording) -> int:
+    return audited.run.watch.screened if audited.run.watch else 0
 
 
 def audit(lab: Lab, plain: Recording) -> Audit:
     side = plain.run.experiment.side
     main = lab.run(side, instrument="audit")
+    # Faults that depend on size can lie in a float64 kernel too, and a few large calls are soon judged.
+    if side == "gpu" and 0 < screened_calls(main) <= _FEW_SCREENED and main.finished and not main.observed("wrong"):
+        with contextlib.suppress(NotRunError):
+            full = lab.run(side, [UNSCREENED], "audit")
+            main = full if full.finished else main
     fused_dropout = any("dropout" in seen.detail for seen in main.observed("unaudited"))
     return Audit(plain, main, [lab.run(side, [Change("no_dropout")], "audit")] if fused_dropout else [])
 

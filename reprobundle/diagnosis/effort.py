@@ -7,6 +7,8 @@ MINIMIZE_SECONDS = 60.0
 
 @dataclass(frozen=True)
 class Effort:
-    """The fields are the options of `cli/effort.py`."""
+    """With no `jobs`, as many runs go side by side as there is room for."""
 
-    minimize_time: float = MINIMIZE_SECONDS
+    budget: float | None = None
+    full_audit: bool = False
+    jobs: int | None = None

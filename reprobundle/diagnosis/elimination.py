@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 
+from reprobundle.bundle.model.base import Side
 from reprobundle.bundle.model.runs import Change
 from reprobundle.diagnosis.candidates import BOTH, Candidate
 from reprobundle.diagnosis.compare import Comparison, Difference
@@ -31,15 +32,22 @@ class Explanation:
 
 def trial(lab: Lab, candidates: Iterable[Candidate], rounding: Change | None = None) -> Comparison:
     chosen = list(candidates)
-    cpu, gpu = (
-        lab.run(side, [*(each.change for each in chosen if side in each.sides), *([rounding] if rounding else [])])
-        for side in ("cpu", "gpu")
-    )
+    _expect(lab, chosen, rounding)
+    cpu, gpu = (lab.run(side, _changes_on(side, chosen, rounding)) for side in BOTH)
     comparison = lab.compare(cpu, gpu)
     if comparison.agree and not (cpu.finished and comparison.compared + _has_symptom(lab)):
         # Breaking both runs alike, or silencing them, removes nothing.
         return Comparison(comparison.compared, [Difference(None, None, ("no result", "no result"))], {}, False)
     return comparison
+
+
+def _changes_on(side: Side, chosen: list[Candidate], rounding: Change | None) -> list[Change]:
+    return [*(each.change for each in chosen if side in each.sides), *([rounding] if rounding else [])]
+
+
+def _expect(lab: Lab, chosen: list[Candidate], rounding: Change | None = None) -> None:
+    for side in BOTH:
+        lab.expect(side, _changes_on(side, chosen, rounding))
 
 
 def _has_symptom(lab: Lab) -> bool:
@@ -49,6 +57,8 @@ def _has_symptom(lab: Lab) -> bool:
 
 def explain(lab: Lab, candidates: list[Candidate], try_rounding: bool) -> Explanation:
     made = [_workable(lab, each) for each in candidates]
+    for left_out in (None, *reversed(made)):
+        _expect(lab, [each for each in made if each is not left_out])
     remainder = trial(lab, made)
     if remainder.agree:
         return _minimal(lab, made, remainder)

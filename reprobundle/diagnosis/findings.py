@@ -20,3 +20,7 @@ def located(call: Observation | OpenCall) -> dict[str, Any]:
 def inconclusive(summary: str, advice: str, proof: str = "", **fields: Any) -> Finding:
     """The reason why no cause can be named."""
     return Finding(cause="inconclusive", confirmed=False, summary=summary, proof=proof, advice=advice, **fields)
+
+
+def out_of_time(missing: Exception) -> Finding:
+    return inconclusive(f"The time budget ended before the {missing} did.", "Give it a larger --budget.")

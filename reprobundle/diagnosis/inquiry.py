@@ -21,6 +21,7 @@ class Inquiry:
     effects: dict[str, str] = field(default_factory=dict)
     borne_out: set[str] = field(default_factory=set)
     reached_results: set[str] = field(default_factory=set)
+    unexplained: bool = False
     # Added to the leading finding.
     parting: Parting | None = None
     nan: Parting | None = None

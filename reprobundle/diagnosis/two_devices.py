@@ -33,16 +33,20 @@ def examine_devices(inquiry: Inquiry, cpu: Recording, gpu: Recording) -> None:
         if crash:
             inquiry.add(crash)
             return
-    for plain in (gpu, cpu):
-        if plain.run.ending.kind not in ("timeout", "interrupted"):
-            inquiry.audits.append(audit(lab, plain))
+    auditable = [plain for plain in (gpu, cpu) if plain.run.ending.kind not in ("timeout", "interrupted")]
+    for plain in auditable:
+        lab.expect(plain.run.experiment.side, instrument="audit")
+    for plain in auditable:
+        inquiry.audits.append(audit(lab, plain))
 
     innocent_compiler = _examine_compiled(inquiry)
     if any(finding.cause == "compiler" for finding in inquiry.findings):
         return
     stop = obstacle(gpu) or obstacle(cpu) or _fails_everywhere(cpu, gpu)
     if stop:
-        inquiry.add(stop)
+        clean = [each for each in inquiry.audits if each.plain is gpu and each.main.finished and not inquiry.suspects]
+        proof = "Every operator call that was audited on the GPU is right for its inputs." if clean else ""
+        inquiry.add(replace(stop, proof=stop.proof or proof))
         return
     for each in inquiry.audits:
         inquiry.add(each.shortfall())
@@ -98,6 +102,7 @@ def _examine_results(inquiry: Inquiry, cpu: Recording, gpu: Recording) -> None:
         for suspect in inquiry.suspects:
             inquiry.effects[suspect.operator] = "The devices' results agree all the same."
         if spread and not unsteady:
+            inquiry.unexplained = True
             inquiry.add(_unexplained(spread, "The GPU differs from itself, and deterministic mode does not cure it."))
         elif not inquiry.findings and not inquiry.suspects:
             inquiry.add(_match(baseline))
@@ -114,6 +119,7 @@ def _examine_results(inquiry: Inquiry, cpu: Recording, gpu: Recording) -> None:
     explanation = explain(lab, candidates, try_rounding=not hidden)
     record_explanation(inquiry, explanation, first_parting(cpu_audit.main, gpu_audit.main))
     if not explanation.complete and not (hidden and unsteady):
+        inquiry.unexplained = True
         inquiry.add(_unexplained(baseline, _why_unexplained(inquiry, cpu, hidden)))
     if any(difference.one_is_nan for difference in baseline.differences) or not gpu.finished or inquiry.suspects:
         inquiry.nan = birth_of_nan(inquiry.audited_runs)

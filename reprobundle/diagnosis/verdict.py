@@ -10,14 +10,16 @@ from reprobundle.bundle.contents import Recording
 from reprobundle.bundle.model.manifest import Manifest
 from reprobundle.bundle.model.runs import Change
 from reprobundle.bundle.model.verdict import Basis, Cause, Finding, Verdict
-from reprobundle.diagnosis.audits import blind_spots_in_words, coverage
+from reprobundle.diagnosis.audits import blind_spots_in_words, coverage, screened_calls
 from reprobundle.diagnosis.cpu_only import examine_cpu
-from reprobundle.diagnosis.findings import inconclusive
+from reprobundle.diagnosis.findings import inconclusive, out_of_time
 from reprobundle.diagnosis.inquiry import Inquiry
 from reprobundle.diagnosis.kernels import kernel_finding
-from reprobundle.diagnosis.lab import Lab, NotRunError
+from reprobundle.diagnosis.lab import Lab, NotRunError, OutOfTimeError
 from reprobundle.diagnosis.two_devices import examine_devices
 from reprobundle.errors import EXIT_DEFECT, EXIT_NO_DEFECT, EXIT_UNKNOWN
+from reprobundle.reports.experiments import describe_experiment
+from reprobundle.reports.text import count
 
 DEFECTS = ("environment", "crash", "kernel", "compiler")
 _RANK = get_args(Cause)
@@ -36,8 +38,14 @@ def diagnose(lab: Lab, manifest: Manifest, basis: Basis) -> Verdict:
             plain = [_cpu_baseline(lab)]
             examine_cpu(inquiry, plain[0], "the script does not use the GPU" if gpu else "none was available")
         else:
+            lab.expect("cpu")
+            if gpu.finished:
+                lab.expect("gpu", instrument="audit")
             plain = [_cpu_baseline(lab), gpu]
             examine_devices(inquiry, *plain)
+            inquiry = _without_the_screen(inquiry, *plain)
+    except OutOfTimeError as missing:
+        inquiry.add(out_of_time(missing))
     except NotRunError as missing:
         inquiry.add(
             inconclusive(
@@ -62,6 +70,19 @@ def diagnose(lab: Lab, manifest: Manifest, basis: Basis) -> Verdict:
         limits=_limits(inquiry, plain, verdict.cause),
         output_diff=_output_diff(*plain) if len(plain) == 2 else [],
     )
+
+
+def _without_the_screen(inquiry: Inquiry, cpu: Recording, gpu: Recording) -> Inquiry:
+    """A fault that the GPU's float64 kernel shares passes the screen, but no experiment removes its difference."""
+    if not inquiry.unexplained or inquiry.suspects or not screened_calls(inquiry.audits[0].main):
+        return inquiry
+    inquiry.lab.unscreened.add("gpu")
+    again = Inquiry(inquiry.lab, inquiry.manifest)
+    try:
+        examine_devices(again, cpu, gpu)
+    except NotRunError:
+        return again if again.suspects else inquiry
+    return again
 
 
 def conclude(findings: list[Finding], basis: Basis) -> Verdict:
@@ -114,7 +135,15 @@ def _cpu_baseline(lab: Lab) -> Recording:
 
 
 def _limits(inquiry: Inquiry, plain: list[Recording], cause: Cause) -> list[str]:
-    limits = list(inquiry.lab.limits)
+    limits = list(dict.fromkeys(inquiry.lab.limits))
+    if inquiry.lab.untried:
+        limits.append(f"Left untried when the time ended: {'; '.join(map(describe_experiment, inquiry.lab.untried))}.")
+    screened = sum(screened_calls(each.main) for each in inquiry.audits if each.plain.run.experiment.side == "gpu")
+    if screened and cause not in DEFECTS:
+        limits.append(
+            f"{count(screened, 'large or repeated GPU call')} passed against a wider type on the GPU itself. "
+            "--full-audit judges them on the CPU."
+        )
     if not inquiry.audits:
         limits.append("Operators were not checked.")
     blind = [seen for audit in inquiry.audits for seen in audit.blind_spots]

@@ -17,9 +17,11 @@ CPU = torch.device("cpu")
 
 def device_of(arguments: Arguments) -> torch.device:
     """Where a call runs: on a GPU if any part of it does."""
+    for tensor in tensors_in(arguments):
+        if tensor.device != CPU:
+            return tensor.device
     named = arguments.get("device")
-    devices = [*(tensor.device for tensor in tensors_in(arguments)), *([torch.device(named)] if named else [])]
-    return next((device for device in devices if device != CPU), CPU)
+    return torch.device(named) if named else CPU
 
 
 def extent(tensor: torch.Tensor) -> tuple[int, int]:

@@ -21,11 +21,13 @@ class Hazards:
         arguments = sighting.arguments
         outputs = [tensor for tensor in tensors_in(returned) if is_plain(tensor) and tensor.numel()]
         if operator.name in EMPTY:
+            origin = Sighting(sighting.operator, sighting.device, sighting.context.copy, {})
             for tensor in outputs:
-                self._unwritten.put(tensor, Sighting(sighting.operator, sighting.device, sighting.context, {}))
+                self._unwritten.put(tensor, origin)
         if operator.kind is Kind.INERT:
             return
-        self._check_reads(operator, arguments)
+        if self._unwritten:
+            self._check_reads(operator, arguments)
         if operator.is_random(arguments):
             self._ledger.note("random", sighting)
         narrow = next((tensor.dtype for tensor in outputs if tensor.dtype in HALF_TYPES), None)

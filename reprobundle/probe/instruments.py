@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import atexit
+import resource
 from typing import Any
 
 import torch
@@ -54,6 +55,10 @@ def _report_state(log: Log, recorder: ResultRecorder) -> None:
     if log.forked:
         return
     started = torch.cuda.is_initialized()
-    used = started and any(torch.cuda.max_memory_allocated(index) for index in range(torch.cuda.device_count()))
+    gpus = range(torch.cuda.device_count() if started else 0)
+    memory = {
+        "host_bytes": 1024 * resource.getrusage(resource.RUSAGE_SELF).ru_maxrss,
+        "gpu_bytes": max(map(torch.cuda.max_memory_allocated, gpus), default=0),
+    }
     paths = switches.RECORDED + (switches.RECORDED_ON_GPU if started else ())
-    log.emit("state", used_gpu=used, switches=switches.read(torch, paths), values_skipped=recorder.skipped)
+    log.emit("state", **memory, switches=switches.read(torch, paths), values_skipped=recorder.skipped)

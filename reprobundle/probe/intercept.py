@@ -98,6 +98,7 @@ class Interceptor:
         self._hazards = Hazards(self.ledger)
         self._auditor = Auditor(plan, log, self.ledger, recorder)
         self._extractor = Extractor(log)
+        self._jitters, self._same_draws = plan.has("jitter"), plan.has("same_draws")
         self._on_cpu = plan.targets("on_cpu")
         self._jitter = torch.Generator().manual_seed(int(min(plan.targets("jitter"), default=0)))
 
@@ -112,7 +113,7 @@ class Interceptor:
         execute = self._executor(operator, arguments, device) or (lambda: operator.overload(*args, **kwargs))
         if operator.full_name == self._plan.extract and self._plan.instrument == "trace":
             self._extract(operator, sighting)
-        if self._watching:
+        if self._plan.instrument == "trace":
             execute = functools.partial(self._traced, execute, sighting, device)
         if operator.kind is Kind.INERT:
             returned = execute()
@@ -123,7 +124,7 @@ class Interceptor:
             self.ledger.calls[sighting.operator, sighting.device] += 1
         if self._watching:
             self._hazards.check(operator, sighting, returned)
-        if self._plan.has("jitter") and operator.kind not in (Kind.INERT, Kind.EXACT) and not operator.draws:
+        if self._jitters and operator.kind not in (Kind.INERT, Kind.EXACT) and not operator.draws:
             self._shake(operator, arguments, returned)
         return returned
 
@@ -137,7 +138,7 @@ class Interceptor:
 
     def on_triton(self, original: Function, kernel: Any, *args: Any, **kwargs: Any) -> Any:
         if not own_work:
-            sighting = Sighting(f"triton.{kernel.__name__}.default", "gpu", self._locator.locate(False), {})
+            sighting = Sighting(f"triton.{kernel.__name__}.default", "gpu", self._locator.locate, {})
             self.ledger.calls[sighting.operator, "gpu"] += 1
             self.ledger.note("unaudited", sighting, "a Triton kernel")
         return original(kernel, *args, **kwargs)
@@ -150,10 +151,9 @@ class Interceptor:
             self._extractor.keep(call, sighting.arguments)
 
     def _sight(self, name: str, device: torch.device, arguments: Arguments) -> Sighting:
-        context = {"place": None, "module": None}
-        if self._watching:
-            context = self._locator.locate(any(tensor.requires_grad for tensor in tensors_in(arguments)))
-        return Sighting(name, "cpu" if device == CPU else "gpu", context, arguments)
+        if self._watching and any(tensor.requires_grad for tensor in tensors_in(arguments)):
+            self._locator.remember()
+        return Sighting(name, "cpu" if device == CPU else "gpu", self._locator.locate, arguments)
 
     def _executor(self, operator: Operator, arguments: Arguments, device: torch.device) -> Callable[[], Any] | None:
         """The stand-in that this experiment has for the call, if any."""
@@ -161,7 +161,7 @@ class Interceptor:
             return None
         if operator.full_name in self._on_cpu:
             return lambda: run_on_cpu(operator, arguments)
-        if self._plan.has("same_draws") and operator.draws and operator.is_random(arguments):
+        if self._same_draws and operator.draws and operator.is_random(arguments):
             return lambda: draw_on_cpu(operator, arguments)
         return None
 

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import functools
 from collections import Counter
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Callable
 
 from .calls import Arguments
 from .context import Context
@@ -15,14 +16,18 @@ _MOST_LAYOUTS = 12
 _MOST_READINGS = 400
 
 
-@dataclass(frozen=True)
+@dataclass
 class Sighting:
-    """One operator call, described."""
+    """One operator call, described. Most are never reported, so where it was made is found out only when asked."""
 
     operator: str
     device: str
-    context: Context
+    locate: Callable[[], Context]
     arguments: Arguments
+
+    @functools.cached_property
+    def context(self) -> Context:
+        return self.locate()
 
     def as_fields(self) -> dict[str, Any]:
         named = [(name, tensor) for name, value in self.arguments.items() for tensor in tensors_in(value)]
@@ -36,6 +41,7 @@ class Ledger:
         self._hits: Counter[tuple[str, str, str, str]] = Counter()
         self.calls: Counter[tuple[str, str]] = Counter()
         self.audited = 0
+        self.screened = 0
         self._readings: dict[int, dict[str, Any]] = {}
         self._stretch = 1
 
@@ -69,6 +75,7 @@ class Ledger:
                 "tally",
                 calls=sum(count for (_, device), count in self.calls.items() if device == side),
                 audited=self.audited,
+                screened=self.screened,
                 counts=[[hits, self.calls[operator, device]] for (_, operator, device, _), hits in self._hits.items()],
                 readings=[reading for _, reading in sorted(self._readings.items())],
             )

@@ -33,7 +33,6 @@ class Plan:
     # Set by the probe, for its workers.
     worker: bool = False
     project: list[str] = field(default_factory=list)
-    full_audit: bool = False
     extract: str = ""  # the operator whose faulty call is to be kept whole
     seconds: float = 0.0  # for minimizing
     suspects: list[dict[str, Any]] = field(default_factory=list)

@@ -10,6 +10,7 @@ from torch.multiprocessing.reductions import StorageWeakRef
 
 Note = TypeVar("Note")
 HALF_TYPES = (torch.float16, torch.bfloat16)
+_NO_TENSORS = frozenset((int, float, bool, str, type(None), torch.dtype, torch.device))
 
 
 def dtype_name(dtype: torch.dtype) -> str:
@@ -22,7 +23,8 @@ def is_inexact(dtype: torch.dtype) -> bool:
 
 def is_plain(tensor: torch.Tensor) -> bool:
     """Whether its values lie in ordinary strided memory."""
-    wrapped = torch._C._dispatch_keys(tensor).has(torch._C.DispatchKey.Python)
+    is_subclass = type(tensor) is not torch.Tensor and type(tensor) is not torch.nn.Parameter
+    wrapped = is_subclass and torch._C._dispatch_keys(tensor).has(torch._C.DispatchKey.Python)
     special = tensor.is_quantized or tensor.is_nested or tensor.is_meta or tensor.layout != torch.strided
     return not (wrapped or special or torch._C._functorch.is_functorch_wrapped_tensor(tensor))
 
@@ -33,11 +35,16 @@ def is_expanded(tensor: torch.Tensor) -> bool:
 
 
 def tensors_in(value: Any) -> Iterator[torch.Tensor]:
-    if isinstance(value, torch.Tensor):
-        yield value
-    elif isinstance(value, (list, tuple, dict)):
+    if isinstance(value, (list, tuple, dict)):
         for item in value.values() if isinstance(value, dict) else value:
-            yield from tensors_in(item)
+            if type(item) in _NO_TENSORS:  # most arguments, and isinstance is slow to say no to them
+                continue
+            if isinstance(item, torch.Tensor):
+                yield item
+            else:
+                yield from tensors_in(item)
+    elif type(value) not in _NO_TENSORS and isinstance(value, torch.Tensor):
+        yield value
 
 
 def map_tensors(function: Callable[[torch.Tensor], Any], value: Any) -> Any:
@@ -65,6 +72,9 @@ class StorageNotes(Generic[Note]):
         # The weak reference also keeps a storage's id from being reused.
         self._notes: dict[int, tuple[StorageWeakRef, Note]] = {}
         self._sweep_at = 1024
+
+    def __bool__(self) -> bool:
+        return bool(self._notes)
 
     def put(self, tensor: torch.Tensor, note: Note) -> None:
         if len(self._notes) >= self._sweep_at:

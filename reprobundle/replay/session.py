@@ -1,7 +1,6 @@
 """Judge what the reporter recorded, run what can be run here, and set the two side by side."""
 
 import os
-from collections.abc import Mapping
 
 from msgspec.structs import replace
 
@@ -10,9 +9,10 @@ from reprobundle.bundle.contents import FILES, Bundle, Recording
 from reprobundle.bundle.model.runs import Experiment
 from reprobundle.bundle.model.verdict import Verdict
 from reprobundle.diagnosis.compare import compare
+from reprobundle.diagnosis.effort import Effort
 from reprobundle.diagnosis.environment import Checked, failed_check, verdict_at_once, with_explanation, with_warnings
-from reprobundle.diagnosis.findings import inconclusive
-from reprobundle.diagnosis.lab import Lab
+from reprobundle.diagnosis.findings import inconclusive, out_of_time
+from reprobundle.diagnosis.lab import Lab, OutOfTimeError
 from reprobundle.diagnosis.verdict import DEFECTS, conclude, diagnose
 from reprobundle.environment import variables
 from reprobundle.environment.substitutions import substitutions
@@ -23,7 +23,8 @@ from reprobundle.replay.supply import Supplies, unsupplied
 from reprobundle.reports.contents import members_in_words
 from reprobundle.reports.experiments import describe_ending
 from reprobundle.runtimes.base import Runtime
-from reprobundle.runtimes.script import ScriptRunner, default_timeout
+from reprobundle.runtimes.queue import RunQueue
+from reprobundle.runtimes.script import ScriptRunner, default_cpu_timeout, default_timeout
 
 
 def judge_recorded(bundle: Bundle, judge: Runtime) -> Verdict:
@@ -54,7 +55,12 @@ def _missing_in_words(bundle: Bundle) -> str:
 
 
 def replay(
-    bundle: Bundle, runtime: Runtime, timeout: float | None, require_gpu: bool, supplies: Supplies | None = None
+    bundle: Bundle,
+    runtime: Runtime,
+    timeout: float | None,
+    require_gpu: bool,
+    supplies: Supplies | None = None,
+    effort: Effort | None = None,
 ) -> Verdict:
     if not can_run(bundle, must=require_gpu):
         return judge_recorded(bundle, runtime)
@@ -63,29 +69,47 @@ def replay(
     notes = unsupplied(bundle.manifest)
     for note in notes:
         progress.say(note)
-    verdict = _replay(bundle, runtime, timeout, require_gpu, supplies.variables)
-    return supplies.taken_out_of(replace(verdict, limits=[*verdict.limits, *notes]))
-
-
-def _replay(
-    bundle: Bundle, runtime: Runtime, timeout: float | None, require_gpu: bool, supplied: Mapping[str, str]
-) -> Verdict:
     manifest = bundle.manifest
-    numerics = variables.replayed(manifest.environment.variables)
-    with progress.step(f"looking at {runtime.name}"):
-        here = survey(runtime).environment(set_variables=os.environ)
-    first_seconds = manifest.runs[0].seconds if manifest.runs else 0.0
     runner = ScriptRunner(
         runtime,
         manifest.command,
         bundle.files,
         manifest.seeds.start,
-        timeout or default_timeout(first_seconds),
-        {**numerics, **supplied},
+        timeout or default_timeout(manifest.runs[0].seconds if manifest.runs else 0.0),
+        {**variables.replayed(manifest.environment.variables), **supplies.variables},
     )
+    effort = effort or Effort()
+    with RunQueue(runner, effort) as queue:
+        try:
+            verdict = _replay(bundle, runtime, queue, effort.full_audit, require_gpu, bool(timeout))
+        except OutOfTimeError as missing:
+            verdict = _out_of_time(bundle, runtime, missing, require_gpu)
+    return supplies.taken_out_of(replace(verdict, limits=[*verdict.limits, *notes]))
+
+
+def _out_of_time(bundle: Bundle, runtime: Runtime, missing: OutOfTimeError, alone: bool) -> Verdict:
+    reason = out_of_time(missing)
+    if alone or not bundle.recordings:
+        return conclude([reason], "cpu-only")
+    verdict, _ = _as_recorded(bundle, runtime)
+    note = f"{reason.summary} The verdict rests on the reporter's runs."
+    return _beside_the_claim(replace(verdict, limits=[note, *verdict.limits]), bundle)
+
+
+def _replay(
+    bundle: Bundle, runtime: Runtime, queue: RunQueue, full_audit: bool, require_gpu: bool, own_timeout: bool
+) -> Verdict:
+    manifest = bundle.manifest
+    numerics = variables.replayed(manifest.environment.variables)
+    with progress.step(f"looking at {runtime.name}"):
+        here = survey(runtime).environment(set_variables=os.environ)
     machine = Checked(here, "On the replaying machine: ")
-    lab = Lab([], runner, ("cpu", "gpu") if here.gpus else ("cpu",))
+    lab = Lab([], queue, ("cpu", "gpu") if here.gpus else ("cpu",), full_audit)
     first = lab.run("gpu" if here.gpus else "cpu").run if here.gpus or "import" in machine.failed else None
+    if first:
+        cpu_kept_up = any(run.experiment.side == "cpu" and run.ending.kind != "timeout" for run in manifest.runs)
+        patient = own_timeout or cpu_kept_up or not first.used_gpu
+        queue.pace(first, here.gpus, None if patient else default_cpu_timeout(first.seconds))
     broken = verdict_at_once(machine, first, "replayed") if first else None
     if broken:
         verdict = _against_the_reporter(broken, lab, bundle, runtime, require_gpu)
@@ -98,7 +122,7 @@ def _replay(
         )
         verdict = conclude([reason], "cpu-only")
     else:
-        verdict = _with_own_cpu(bundle, runtime, runner)
+        verdict = _with_own_cpu(bundle, runtime, queue, full_audit)
     verdict = with_warnings(verdict, machine, first)
     return _beside_the_claim(replace(verdict, substitutions=substitutions(manifest.environment, here)), bundle)
 
@@ -166,13 +190,13 @@ def _led_by_the_record(theirs: Verdict, ours: Verdict) -> Verdict:
     return replace(theirs, basis=ours.basis, findings=findings, trials=ours.trials, limits=[note, *theirs.limits])
 
 
-def _with_own_cpu(bundle: Bundle, runtime: Runtime, runner: ScriptRunner) -> Verdict:
+def _with_own_cpu(bundle: Bundle, runtime: Runtime, queue: RunQueue, full_audit: bool) -> Verdict:
     """Hold this machine's CPU runs against the reporter's GPU runs, if there are any."""
     theirs, recordings = _as_recorded(bundle, runtime)
     if theirs.cause == "environment":
-        ending = describe_ending(runner(Experiment("cpu")).run.ending)
+        ending = describe_ending(queue(Experiment("cpu")).run.ending)
         return replace(theirs, limits=[f"On the replaying machine's CPU, the script {ending}.", *theirs.limits])
-    lab = Lab([each for each in recordings if each.run.experiment.side == "gpu"], runner, ("cpu",))
+    lab = Lab([each for each in recordings if each.run.experiment.side == "gpu"], queue, ("cpu",), full_audit)
     their_cpu = Lab(recordings)
     # Another torch or processor is a second difference, which the recorded experiments cannot remove.
     comparable = not their_cpu.can_run("cpu") or lab.compare(their_cpu.run("cpu"), lab.run("cpu")).agree

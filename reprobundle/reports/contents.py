@@ -18,13 +18,15 @@ _LISTED_FILES = 30
 def render_contents(manifest: Manifest) -> str:
     environment, command = manifest.environment, manifest.command
     target = [command.script] if command.script else ["-m", command.module or ""]
+    stdin = f" < {shlex.quote(command.stdin)}" if command.stdin else ""
     rocm = f"ROCm {environment.rocm_version}" if environment.rocm_version else None
     system = environment.system.distribution or environment.system.name
     needed = sum(package.needed for package in environment.packages)
     packed = {name: member for name, member in manifest.members.items() if name.startswith(f"{FILES}/")}
     companion = manifest.companion
     rows = [
-        ("Command", shlex.join(["python", *target, *command.arguments])),
+        ("Command", shlex.join(["python", *target, *command.arguments]) + stdin),
+        ("Cut", f"after {count(command.steps, 'optimizer step')}" if command.steps else ""),
         (
             "Software",
             ", ".join(
@@ -44,6 +46,7 @@ def render_contents(manifest: Manifest) -> str:
         ),
         ("Seeds", _seeds(manifest)),
         ("Runs", _runs(manifest)),
+        ("Shrunk", ", ".join(f"{each.operator}, for `reprobundle minimize`" for each in manifest.reproducers)),
         ("Removed", "; ".join(map(describe_removed, manifest.removed))),
         *(("Lacks", what) for what in manifest.lacks),
     ]

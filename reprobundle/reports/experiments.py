@@ -23,6 +23,7 @@ _CHANGES: dict[ChangeKind, str] = {
     "switch": "{}",
     "claim_gpu": "a GPU claimed",
     "no_dropout": "no fused dropout",
+    "unscreened": "every call judged on the CPU",
 }
 
 

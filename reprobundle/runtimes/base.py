@@ -1,6 +1,8 @@
 """What every runtime takes and gives."""
 
-from collections.abc import Mapping
+import threading
+import time
+from collections.abc import Callable, Mapping
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from pathlib import Path, PurePath
@@ -9,6 +11,7 @@ from typing import Protocol
 from reprobundle.probe.plan import Plan
 
 _KEPT_AT_EACH_END = 32_000
+_SECONDS_BETWEEN_LOOKS = 0.1
 
 
 @dataclass(frozen=True)
@@ -21,6 +24,7 @@ class Job:
     folder: str = "."
     python_path: list[str] = field(default_factory=list)
     variables: Mapping[str, str] = field(default_factory=dict)
+    stop: threading.Event = field(default_factory=threading.Event)  # ends it as its time limit would
 
 
 @dataclass(frozen=True)
@@ -49,6 +53,15 @@ class Runtime(Protocol):
 
     def execute(self, job: Job) -> AbstractContextManager[Outcome]:
         """Run a job to its end or its time limit. The outcome's folder lasts as long as the context."""
+
+
+def ends_in_time(has_ended: Callable[[float], bool], timeout: float | None, stop: threading.Event) -> bool:
+    """`has_ended` may wait for up to the seconds that it is given."""
+    started = time.monotonic()
+    while not has_ended(_SECONDS_BETWEEN_LOOKS):
+        if stop.is_set() or (timeout is not None and time.monotonic() - started > timeout):
+            return False
+    return True
 
 
 def hub_variables(cache: PurePath | None) -> dict[str, str]:

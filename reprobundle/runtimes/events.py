@@ -107,7 +107,8 @@ class GpuStarted(Event, frozen=True, tag="gpu_started"):
 
 
 class State(Event, frozen=True):
-    used_gpu: bool
+    host_bytes: Count
+    gpu_bytes: Count
     switches: dict[str, bool | str]
     values_skipped: Count
 
@@ -152,6 +153,7 @@ class Tally(Event, frozen=True):
     audited: Count
     counts: list[tuple[Count, Count]]  # hits and calls, for each observation in turn
     readings: list[Reading] = field(default_factory=list)
+    screened: Count = 0
 
 
 class Failed(Event, frozen=True):

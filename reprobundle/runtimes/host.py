@@ -81,7 +81,7 @@ class HostRuntime:
         plan_file.write_text(json.dumps(dataclasses.asdict(dataclasses.replace(job.plan, out=str(out)))))
         started = time.monotonic()
         command = [self._python, str(PROBE / "__main__.py"), str(plan_file)]
-        ended = supervise(command, cwd, scratch, {**os.environ, **variables}, time_limit, attached)
+        ended = supervise(command, cwd, scratch, {**os.environ, **variables}, time_limit, job.stop, attached)
         return Outcome(
             out, str(root), seconds=time.monotonic() - started, ended_at=time.time(), **dataclasses.asdict(ended)
         )

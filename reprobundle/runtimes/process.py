@@ -1,6 +1,7 @@
 """Run a child under supervision: keep its output, enforce its time limit, and leave nothing running."""
 
 import contextlib
+import functools
 import os
 import signal
 import subprocess
@@ -11,7 +12,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import IO
 
-from reprobundle.runtimes.base import Transcript
+from reprobundle.runtimes.base import Transcript, ends_in_time
 
 _GUARDIAN = Path(__file__).with_name("guardian.py")
 _SECONDS_TO_WIND_DOWN = 5
@@ -32,6 +33,7 @@ def supervise(
     scratch: Path,
     variables: Mapping[str, str],
     time_limit: Callable[[], float | None],
+    stop: threading.Event,
     attached: bool,
 ) -> Ended:
     """An attached child shares our streams, and Ctrl-C ends it instead of us. If we are killed, `scratch` goes too.
@@ -58,9 +60,7 @@ def supervise(
     try:
         for pump in pumps:
             pump.start()
-        guardian.wait(time_limit())
-    except subprocess.TimeoutExpired:
-        timed_out = True
+        timed_out = not ends_in_time(functools.partial(_has_ended, guardian), time_limit(), stop)
     except KeyboardInterrupt:
         if not attached:
             raise
@@ -77,8 +77,13 @@ def supervise(
 
 def _ask(guardian: subprocess.Popen[bytes], number: int) -> None:
     guardian.send_signal(number)
+    _has_ended(guardian, _SECONDS_TO_WIND_DOWN)
+
+
+def _has_ended(guardian: subprocess.Popen[bytes], seconds: float) -> bool:
     with contextlib.suppress(subprocess.TimeoutExpired):
-        guardian.wait(_SECONDS_TO_WIND_DOWN)
+        guardian.wait(seconds)
+    return guardian.returncode is not None
 
 
 def _pump(source: IO[bytes], transcript: Transcript, echo: IO[bytes] | None) -> None:

@@ -63,7 +63,7 @@ class RunReader:
             seconds=round(outcome.seconds - sum(wait.seconds for wait in seen.all(events.Waited)), 2),
             stdout=without_paths(outcome.stdout, *self._roots),
             stderr=without_paths(outcome.stderr, *self._roots),
-            used_gpu=state.used_gpu if state else seen.last(events.GpuStarted) is not None,
+            used_gpu=state.gpu_bytes > 0 if state else seen.last(events.GpuStarted) is not None,
             compiled=seen.last(events.Compiled) is not None,
             seeded={event.library: event.seed for event in seen.all(events.Seeded)},
             switches=state.switches if state else {},
@@ -71,6 +71,8 @@ class RunReader:
             values="",
             values_skipped=state.values_skipped if state else 0,
             watch=None if experiment.instrument == "none" else self._watch(),
+            host_bytes=state.host_bytes if state else 0,
+            gpu_bytes=state.gpu_bytes if state else 0,
         )
         return Recording(run, [self._result(*each) for each in enumerate(seen.all(events.Left))], self._evidence)
 
@@ -137,7 +139,7 @@ class RunReader:
                     evidence=self._keep(event.stored) if event.stored else None,
                 )
             )
-        return Watch(tally.calls, tally.audited, observations, tally.readings)
+        return Watch(tally.calls, tally.audited, observations, tally.readings, tally.screened)
 
     def _keep(self, call: events.StoredCall) -> Evidence:
         storages = {

@@ -1,17 +1,16 @@
 """Run a bundle's script on a runtime, once for each experiment."""
 
 import os
+import threading
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from reprobundle import progress
 from reprobundle.bundle.contents import Recording
 from reprobundle.bundle.model.command import Command
 from reprobundle.bundle.model.runs import Experiment
 from reprobundle.probe.overlap import HIDDEN_GPUS
 from reprobundle.probe.plan import Plan
-from reprobundle.reports.experiments import describe_experiment
 from reprobundle.runtimes import events
 from reprobundle.runtimes.base import Job, Runtime
 from reprobundle.runtimes.recording import RunReader
@@ -21,6 +20,11 @@ AUDIT_TIME_FACTOR = 10
 
 def default_timeout(first_run_seconds: float) -> float:
     return max(600.0, 5 * first_run_seconds)
+
+
+def default_cpu_timeout(gpu_run_seconds: float) -> float:
+    """A diagnosis repeats the CPU run several times, so one that takes longer would hold the verdict up for long."""
+    return max(90.0, 3 * gpu_run_seconds)
 
 
 def run_variables(seed: int, side: str, given: Mapping[str, str]) -> dict[str, str]:
@@ -41,13 +45,13 @@ class ScriptRunner:
     # On the reporter's machine: the folder that `files` was copied from, and where the script found its hub files.
     originals: str = ""
     hub_repositories: list[str] = field(default_factory=list)
-    full_audit: bool = False
+    cpu_timeout: float | None = None  # for the first CPU run, which shows whether the CPU can keep up at all
 
-    def __call__(self, experiment: Experiment) -> Recording:
-        with progress.step(describe_experiment(experiment)), self.runtime.execute(self.job(experiment)) as outcome:
-            return RunReader(outcome, events.read(outcome), outcome.root, originals=self.originals).recording(
-                experiment
-            )
+    def __call__(self, experiment: Experiment, stop: threading.Event | None = None) -> Recording:
+        job = self.job(experiment)
+        with self.runtime.execute(replace(job, stop=stop or job.stop)) as outcome:
+            reader = RunReader(outcome, events.read(outcome), outcome.root, originals=self.originals)
+            return reader.recording(experiment)
 
     def job(self, experiment: Experiment) -> Job:
         command = self.command
@@ -68,12 +72,12 @@ class ScriptRunner:
             listings=command.listings,
             hub_repositories=self.hub_repositories,
             protect=bool(self.originals),
-            full_audit=self.full_audit,
         )
         audits = experiment.instrument == "audit" or plan.has("exact_rounding")
+        timeout = (experiment == Experiment("cpu") and self.cpu_timeout) or self.timeout
         return Job(
             plan,
-            timeout=self.timeout * (AUDIT_TIME_FACTOR if audits else 1),
+            timeout=timeout * (AUDIT_TIME_FACTOR if audits else 1),
             files=self.files,
             folder=command.folder,
             python_path=command.python_path,

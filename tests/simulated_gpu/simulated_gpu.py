@@ -68,6 +68,8 @@ def plant_faults(name, args, result):
         result[0, 0] = 2 * result.abs().max()
     if name == "convolution" and "cudnn" in faults and torch.backends.cudnn.enabled:
         result[0, 0] = 0
+    if name == "convolution" and "large" in faults and args[0].numel() > 500_000:
+        result[0, 0] = 0
     if name == "_softmax" and "occasional" in faults and entropy.random() < 0.1:
         result[0] = result[0].flip(0)
     if name == "tanh":

@@ -113,3 +113,4 @@ class Watch(Record, frozen=True):
     readings: Annotated[list[Reading], about("Error against bound along the run, in at most 400 stretches.")] = field(
         default_factory=list
     )
+    screened: Annotated[Count, about("How many audited calls were cleared on their own device, not by the CPU.")] = 0

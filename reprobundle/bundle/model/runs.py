@@ -26,6 +26,7 @@ ChangeKind = Literal[
     "switch",
     "claim_gpu",
     "no_dropout",
+    "unscreened",
 ]
 
 
@@ -107,3 +108,5 @@ class Run(Record, frozen=True):
     values: Annotated[RelativePath, about("The safetensors file in the bundle that holds its values.")]
     values_skipped: Annotated[Count, about("How many results were not kept, because a site gave too many.")]
     watch: Annotated[Watch | None, about("Its operators, if it was traced or audited.")]
+    host_bytes: Annotated[Count, about("Its peak memory on the host, or 0 if unknown.")] = 0
+    gpu_bytes: Annotated[Count, about("Its peak memory on one GPU.")] = 0

@@ -6,11 +6,11 @@ import functools
 import os
 from collections import Counter
 from dataclasses import replace
-from typing import Any, Callable
+from typing import Any, Callable, Hashable
 
 import torch
 
-from ..calls import CPU, Outputs, copy_to, outputs_of
+from ..calls import CPU, Arguments, Outputs, copy_to, outputs_of
 from ..hooks import own_work
 from ..ledger import Ledger, Sighting
 from ..log import Log
@@ -18,13 +18,15 @@ from ..operators import Kind, Operator
 from ..places import library_caller
 from ..plan import Plan
 from ..results import ResultRecorder
-from ..tensors import is_expanded, is_inexact, map_tensors, raw_bytes, tensors_in
+from ..tensors import is_expanded, is_inexact, is_plain, map_tensors, raw_bytes, tensors_in
 from . import evidence
 from .decisions import decision_in
 from .judge import judge
 from .noise import attempt
 from .reference import evaluate, wide_dtype
-from .snapshot import after_call, observe, obstacle, run_again
+from .schedule import Schedule, signature
+from .screen import Screen
+from .snapshot import after_call, observe, observe_in_place, obstacle, run_again, unchanging
 from .subject import BEYOND_MEASURE, Call, Judgement, brief
 from .worker import Worker
 
@@ -32,6 +34,9 @@ _REPEATS = 2
 _CALLS_REPEATED = 3
 _REPEATS_OF_A_FAULT = 10
 _MOST_EVIDENCE = 3
+# After this many, a call of the same signature that fails the screen counts as one more hit.
+_MOST_CONFIRMATIONS = 3
+_NOT_DENSE = "its result is not an ordinary dense tensor"
 
 
 class Auditor:
@@ -44,6 +49,10 @@ class Auditor:
         self._replaced = plan.targets("replace")
         self._extracted = plan.extract
         self._worker = Worker()
+        self._screens = not (plan.has("unscreened") or self._rounds_exactly)
+        self._schedule = Schedule()
+        self._screen = Screen(self._worker)
+        self._confirmed: Counter[Hashable] = Counter()
         self._repeated: Counter[Any] = Counter()
         self._details: dict[tuple[str, str], str] = {}
         self._faults = 0
@@ -54,11 +63,15 @@ class Auditor:
         audited, replaced = sighting.device == self._side, operator.full_name in self._replaced
         if not (audited or replaced or self._rounds_exactly):
             return execute()
+        if self._screens and audited and not replaced and not obstacle(operator, sighting.arguments):
+            key = signature(operator, sighting.arguments)
+            turn = self._schedule.count(key)
+            if not self._schedule.wants_judge(operator, sighting.arguments, turn):
+                return self._run_screened(operator, sighting, execute, key, turn)
         returned, call = observe(operator, sighting.arguments, execute)
         if call is None:
             if audited:
-                reason = obstacle(operator, sighting.arguments) or "its result is not an ordinary dense tensor"
-                self._ledger.note("unaudited", sighting, reason)
+                self._ledger.note("unaudited", sighting, obstacle(operator, sighting.arguments) or _NOT_DENSE)
             return returned
 
         outputs = {**sighting.arguments, **outputs_of(operator, sighting.arguments, returned)}
@@ -72,10 +85,63 @@ class Auditor:
             _overwrite(outputs, self._worker.do(lambda: attempt(lambda: evaluate(call))))
         return returned
 
+    def _run_screened(
+        self, operator: Operator, sighting: Sighting, execute: Callable[[], Any], key: Hashable, turn: int
+    ) -> Any:
+        returned, call = observe_in_place(operator, sighting.arguments, execute)
+        if not all(map(is_plain, call.outputs.values())):
+            self._ledger.note("unaudited", sighting, _NOT_DENSE)
+            return returned
+        judgement = self._screen.clear(call, key)
+        if judgement is None and self._confirmed[key] >= _MOST_CONFIRMATIONS:
+            self._ledger.count_audited(sighting, BEYOND_MEASURE)
+            self._ledger.note("wrong", sighting, self._details[sighting.operator, sighting.device])
+        elif judgement is None:
+            self._confirm(call, sighting, key)
+        else:
+            self._ledger.screened += 1
+            self._note(sighting, judgement)
+            if judgement.compared and sighting.device == "gpu" and turn <= _CALLS_REPEATED:
+                self._screen_repeat(call, sighting, key, judgement.compared)
+            self._note_decision(sighting, attempt(lambda: {"made": decision_in(call)}))
+        return returned
+
+    def _confirm(self, live: Call, sighting: Sighting, key: Hashable) -> None:
+        call = after_call(live.operator, sighting.arguments, copy_to(live.arguments, CPU), live.outputs)
+        judgement = self._worker.do(lambda: judge(call))
+        self._record(call, sighting, judgement)
+        if judgement.kind == "ok":
+            self._screen.learn(live, key, judgement)
+        elif judgement.kind == "wrong" and not judgement.blames_cpu:
+            self._confirmed[key] += 1
+
+    def _screen_repeat(self, call: Call, sighting: Sighting, key: Hashable, names: tuple[str, ...]) -> None:
+        """As `_check_repeats`, on the device."""
+        operator = call.operator
+        if operator.kind in (Kind.EXACT, Kind.ELEMENTWISE) or self._ledger.has("varies", sighting):
+            return
+        if operator.write_only:
+            return  # it would write into the script's own tensor
+        arguments = unchanging(operator, call.arguments)
+        outputs = attempt(lambda: outputs_of(operator, arguments, operator.invoke(arguments)))
+        if not outputs or all(_same_values(outputs[name], call.outputs[name]) for name in names if name in outputs):
+            return
+        faults, again = self._faults, replace(call, outputs=outputs)
+        if self._screen.clear(again, key) is None:
+            copied = after_call(operator, sighting.arguments, copy_to(call.arguments, CPU), outputs)
+            judgement = self._worker.do(lambda: judge(copied))
+            if judgement.kind == "wrong":
+                self._accuse(copied, sighting, judgement)
+        if faults == self._faults:
+            self._ledger.note("varies", sighting)
+
     def run_composite(self, operator: Operator, sighting: Sighting, execute: Callable[[], Any]) -> Any:
         """Its parts are audited as they run. This checks only that the whole updated what it should."""
         audited, replaced = sighting.device == self._side, operator.full_name in self._replaced
         with own_work:
+            if audited and self._screens and not replaced:
+                # What the whole does with its statistics depends on their layout, and not on their values.
+                audited = self._is_new_composite(operator, sighting.arguments)
             skip = not (audited or replaced) or obstacle(operator, sighting.arguments)
             before = None if skip else copy_to(sighting.arguments, CPU)
         faults = self._faults
@@ -94,24 +160,34 @@ class Auditor:
                     _overwrite(unversioned, self._worker.do(lambda: attempt(lambda: evaluate(call))))
         return returned
 
+    def _is_new_composite(self, operator: Operator, arguments: Arguments) -> bool:
+        statistics = {name: arguments[name] for name in (*operator.written, "weight")}
+        unusual = any(not tensor.is_contiguous() for tensor in tensors_in(statistics))
+        turn = self._schedule.count(signature(operator, arguments))
+        return self._schedule.wants_judge(operator, arguments, turn) or (unusual and turn == 1)
+
     def _record(self, call: Call, sighting: Sighting, judgement: Judgement) -> None:
-        if judgement.kind != "unaudited":
-            self._ledger.count_audited(sighting, _times_bound(judgement))
+        self._note(sighting, judgement)
         if judgement.kind == "wrong":
             self._accuse(call, sighting, judgement)
-        elif judgement.kind != "ok":
-            self._ledger.note(judgement.kind, sighting, judgement.detail)
-        elif sighting.device == "gpu":
+        elif judgement.kind == "ok" and sighting.device == "gpu":
             self._check_repeats(call, sighting)
-        if judgement.low_precision:
-            self._ledger.note("low_precision", sighting, judgement.low_precision)
         if not self._seen_nan and self._worker.do(lambda: _gives_birth_to_nan(call)):
             self._seen_nan = True
             self._ledger.note("nan", sighting)
-        decision = self._worker.do(lambda: attempt(lambda: {"made": decision_in(call)})).get("made")
-        if decision:
-            for role, values in zip(("decision", "margin"), decision):
-                self._recorder.record(values, sighting.operator, library_caller(), role)
+        self._note_decision(sighting, self._worker.do(lambda: attempt(lambda: {"made": decision_in(call)})))
+
+    def _note(self, sighting: Sighting, judgement: Judgement) -> None:
+        if judgement.kind != "unaudited":
+            self._ledger.count_audited(sighting, _times_bound(judgement))
+        if judgement.kind in ("unaudited", "unspecified"):
+            self._ledger.note(judgement.kind, sighting, judgement.detail)
+        if judgement.low_precision:
+            self._ledger.note("low_precision", sighting, judgement.low_precision)
+
+    def _note_decision(self, sighting: Sighting, found: Outputs) -> None:
+        for role, values in zip(("decision", "margin"), found.get("made") or ()):
+            self._recorder.record(values, sighting.operator, library_caller(), role)
 
     def _check_repeats(self, call: Call, sighting: Sighting) -> None:
         """Run it again on the same inputs. A result that changes is judged too: a race also differs from itself."""
@@ -197,6 +273,10 @@ def _identical(one: Call, other: Call, names: Any = None) -> bool:
         raw_bytes(one.outputs[name]) == raw_bytes(other.outputs[name])
         for name in (one.outputs if names is None else names)
     )
+
+
+def _same_values(one: torch.Tensor, other: torch.Tensor) -> bool:
+    return torch.equal(one, other) or bool(((one == other) | (one.isnan() & other.isnan())).all())
 
 
 def _overwrite(outputs: Outputs, reference: Outputs) -> None:

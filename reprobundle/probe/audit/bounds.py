@@ -30,10 +30,9 @@ NORMWISE_ULPS = 64
 SPREADS = 8
 NARROW_SPREADS = 4
 NARROW_PRODUCT_SPREADS = 3
-TRIAL_ROUNDS = (2, 4, 10)
-# Among this many elements, some have hardly moved in ten rounds by chance alone.
+# The last is only for many elements, among which some have hardly moved in ten rounds by chance alone.
+TRIAL_ROUNDS = (2, 4, 10, 40)
 MANY_ELEMENTS = 1000
-ROUNDS_FOR_MANY = 40
 
 # Its 16-bit matrix units flush denormals, and its float16 backward passes go through bfloat16.
 _MI200 = "gfx90a"
@@ -42,7 +41,9 @@ _MI200 = "gfx90a"
 class Bounds:
     """Each stage is wider and costs more than the one before. Most calls pass the first."""
 
-    def __init__(self, call: Call, reference: Outputs) -> None:
+    def __init__(self, call: Call, reference: Outputs, hasty: bool = False) -> None:
+        """`hasty` makes the fewest trials, so that only an error far beyond the bound means anything."""
+        self._hasty = hasty
         self._call = call
         self._reference = reference
         self._operator = call.operator
@@ -76,9 +77,8 @@ class Bounds:
 
     def unstable(self, name: str) -> torch.Tensor | bool:
         """Where a nudge to the inputs turns a finite result into one that is not, or the reverse."""
-        return functools.reduce(
-            torch.logical_or, [spread.unstable[name] for spread in self._spreads.values()], torch.tensor(False)
-        )
+        marks = [spread.unstable[name] for spread in self._spreads.values()]
+        return functools.reduce(torch.logical_or, marks) if marks else False
 
     def _output_rounding(self, reference: torch.Tensor, size: torch.Tensor, dtype: torch.dtype) -> torch.Tensor:
         if not is_inexact(dtype):
@@ -96,7 +96,7 @@ class Bounds:
     def _other_readings(self, name: str) -> torch.Tensor:
         """A Python number or an integer is first rounded to the tensor's dtype, or to float32. Either is right."""
         gaps = [_gap(reading, self._reference, name) for reading in self._readings if name in reading]
-        return functools.reduce(torch.maximum, gaps, torch.zeros((), dtype=torch.float64))
+        return functools.reduce(torch.maximum, gaps, self._reference[name].new_zeros((), dtype=torch.float64))
 
     @functools.cached_property
     def _readings(self) -> list[Outputs]:
@@ -227,7 +227,8 @@ class Bounds:
         yield allowed, ""
 
         elements = sum(output.numel() for output in self._reference.values())
-        trial_rounds = (*TRIAL_ROUNDS, ROUNDS_FOR_MANY) if elements >= MANY_ELEMENTS else TRIAL_ROUNDS
+        most = 1 if self._hasty else None if elements >= MANY_ELEMENTS else -1
+        trial_rounds = TRIAL_ROUNDS[:most]
         # Nudged inputs do not show the rounding of a long sum's running total.
         spreads = max(SPREADS, math.sqrt(self._inputs_per_output(name)) / 4 * (operator.kind is Kind.GENERAL))
         for rounds in trial_rounds:
@@ -279,8 +280,8 @@ class _Spread:
     def __init__(self, call: Call, reference: Outputs, size: float, narrow: bool) -> None:
         self._trials = noise.trials(call, reference, size, narrow)
         self._done = 0
-        self._furthest = {name: torch.zeros(value.shape, dtype=torch.float64) for name, value in reference.items()}
-        self.unstable = {name: torch.zeros(value.shape, dtype=torch.bool) for name, value in reference.items()}
+        self._furthest = {name: value.new_zeros(value.shape, dtype=torch.float64) for name, value in reference.items()}
+        self.unstable = {name: value.new_zeros(value.shape, dtype=torch.bool) for name, value in reference.items()}
 
     def after(self, rounds: int) -> Outputs:
         while self._done < rounds:
@@ -295,7 +296,7 @@ class _Spread:
 
 def _gap(one: Outputs, other: Outputs, name: str) -> torch.Tensor:
     if one[name].shape != other[name].shape:
-        return torch.zeros((), dtype=torch.float64)
+        return one[name].new_zeros((), dtype=torch.float64)
     if not is_inexact(other[name].dtype):
         return (one[name].double() - other[name].double()).abs()
     return _finite((one[name] - other[name]).abs())

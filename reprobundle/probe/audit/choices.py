@@ -10,11 +10,15 @@ import torch
 from torch import Tensor
 
 from ..calls import Outputs
+from ..operators import Operator
 from .reference import wide_dtype, widened
 from .subject import Call
 
 aten = torch.ops.aten
 _RESIDUAL_ULPS = 64
+_SELECTORS = ("cummax", "cummin", "kthvalue", "median", "mode", "nanmedian", "sort", "topk")
+_PUTS = ("index_put", "_index_put_impl", "_unsafe_index_put")
+_WRITERS = (*_PUTS, "index_copy", "max_unpool2d", "max_unpool3d", "put", "scatter")
 
 
 @dataclass(frozen=True)
@@ -24,6 +28,12 @@ class Choice:
     what: str
     open_outputs: tuple[int, ...]
     is_valid: Callable[[Call, list[Tensor], list[Tensor]], bool]
+
+
+def may_choose(operator: Operator) -> bool:
+    """Whether `choice_in` can find anything in a call of this operator."""
+    name = operator.name
+    return name in _SELECTORS or name in _WRITERS or name in _FACTORISATIONS or "max_pool" in name or "eigvals" in name
 
 
 def choice_in(call: Call, reference: Outputs) -> Choice | None:
@@ -91,7 +101,7 @@ def _write_counts(call: Call) -> Tensor | None:
     if arguments.get("accumulate") or "reduce" in arguments or len(call.outputs) != 1:
         return None
     counts = functools.partial(torch.zeros, next(iter(call.outputs.values())).shape)
-    if name in ("index_put", "_index_put_impl", "_unsafe_index_put"):
+    if name in _PUTS:
         found = aten.index_put(counts(), arguments["indices"], torch.ones(()), True)
     elif name == "scatter" and "src" in arguments:
         found = counts().scatter_add(arguments["dim"], arguments["index"].long(), torch.ones(arguments["index"].shape))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import torch
+from torch import Tensor
 
 from ..calls import CPU, Outputs, copy_to, outputs_of
 from ..operators import Kind
@@ -18,9 +19,9 @@ from .reference import evaluate, only_read
 from .subject import Call, Judgement, Miss, fault_at
 
 
-def judge(call: Call) -> Judgement:
+def judge(call: Call, hasty: bool = False) -> Judgement:
     try:
-        return judge_draws(call) if call.operator.is_random(call.arguments) else _judge(call)
+        return judge_draws(call) if call.operator.is_random(call.arguments) else _judge(call, hasty)
     except NoReferenceError as error:
         return Judgement("unaudited", str(error))
     except NotImplementedError:
@@ -31,7 +32,7 @@ def judge(call: Call) -> Judgement:
         )
 
 
-def _judge(call: Call) -> Judgement:
+def _judge(call: Call, hasty: bool) -> Judgement:
     for name in (name for name in call.outputs if only_read(call, name)):
         changed = errors(call.outputs[name], call.arguments[name]) > 0
         if bool(changed.any()):
@@ -55,7 +56,7 @@ def _judge(call: Call) -> Judgement:
     choice = choice_in(call, reference)
     names = list(reference)
     fixed = [name for position, name in enumerate(names) if not choice or position not in choice.open_outputs]
-    bounds = Bounds(call, reference)
+    bounds = Bounds(call, reference, hasty)
     judgements = [_judge_output(call, name, reference[name], bounds) for name in fixed]
     if choice:
         judgements.append(_judge_choice(call, choice, reference))
@@ -67,12 +68,26 @@ def _judge(call: Call) -> Judgement:
         return Judgement("ok")
     low_precision = max((judgement.low_precision for judgement in judgements), key=len, default="")
     times_bound = max((judgement.times_bound for judgement in judgements), default=0.0)
-    return Judgement("ok", low_precision=low_precision, reference=reference, times_bound=times_bound)
+    return Judgement("ok", "", low_precision, reference, times_bound=times_bound, compared=tuple(reference))
 
 
-def _judge_output(call: Call, name: str, reference: torch.Tensor, bounds: Bounds) -> Judgement:
-    actual = call.outputs[name]
-    error = errors(actual, reference)
+def judge_in_place(call: Call, reference: Outputs) -> Judgement | None:
+    """The same bounds, on the call's own device. None unless every element is within them."""
+    bounds, found = Bounds(call, reference), []
+    for name, values in reference.items():
+        error, allowed, failing, low_precision = _measure(call, name, values.reshape(call.outputs[name].shape), bounds)
+        if bool(failing.any()):
+            return None
+        found.append((_nearest(error, allowed), low_precision))
+    if not found or _takes_nearest(call):
+        return None
+    low_precision = max((label for _, label in found), key=len)
+    return Judgement("ok", low_precision=low_precision, times_bound=max(found)[0], compared=tuple(reference))
+
+
+def _measure(call: Call, name: str, reference: Tensor, bounds: Bounds) -> tuple[Tensor, Tensor, Tensor, str]:
+    """The errors, the narrowest bound that holds them or else the widest, what exceeds it, and its precision."""
+    error = errors(call.outputs[name], reference)
     failing = error > 0
     allowed, low_precision = torch.zeros_like(error), ""
     stages = bounds.stages(name)
@@ -82,14 +97,22 @@ def _judge_output(call: Call, name: str, reference: torch.Tensor, bounds: Bounds
             break
         allowed, low_precision = stage
         failing = error > allowed
-    failing = failing & ~(error.isinf() & bounds.unstable(name))
+    return error, allowed, failing & ~(error.isinf() & bounds.unstable(name)), low_precision
+
+
+def _nearest(error: Tensor, allowed: Tensor) -> float:
+    return min(float((error / allowed).nan_to_num(0.0, 0.0).max()), 1.0) if error.numel() else 0.0
+
+
+def _judge_output(call: Call, name: str, reference: Tensor, bounds: Bounds) -> Judgement:
+    actual = call.outputs[name]
+    error, allowed, failing, low_precision = _measure(call, name, reference, bounds)
     if _takes_nearest(call):
         failing = failing | ((error > 0) & (actual != 0) & ~torch.isin(actual.double(), call.float_inputs[0].double()))
     if not bool(failing.any()):
         if _zeros_differ_in_sign(call, actual, reference):
             return Judgement("unspecified", "the sign of a zero")
-        nearest = float((error / allowed).nan_to_num(0.0, 0.0).max()) if error.numel() else 0.0
-        return Judgement("ok", low_precision=low_precision, times_bound=min(nearest, 1.0))
+        return Judgement("ok", low_precision=low_precision, times_bound=_nearest(error, allowed))
 
     reason = latitude.excuse(call, actual, reference, failing)
     if reason:
@@ -110,7 +133,7 @@ def _takes_nearest(call: Call) -> bool:
     return nearest and "backward" not in call.operator.name and bool(call.float_inputs)
 
 
-def _blame_cpu(call: Call, name: str, allowed: torch.Tensor, source: str) -> Judgement:
+def _blame_cpu(call: Call, name: str, allowed: Tensor, source: str) -> Judgement:
     """The output under test is right. Accuse the CPU only if it is wrong in the dtype that the script used, too."""
     actual, on_cpu = call.outputs[name], _on_cpu(call).get(name)
     if on_cpu is None or call.architecture == "cpu":
@@ -127,7 +150,7 @@ def _on_cpu(call: Call) -> Outputs:
     return noise.attempt(lambda: outputs_of(call.operator, arguments, call.operator.invoke(arguments)))
 
 
-def _zeros_differ_in_sign(call: Call, actual: torch.Tensor, reference: torch.Tensor) -> bool:
+def _zeros_differ_in_sign(call: Call, actual: Tensor, reference: Tensor) -> bool:
     if call.operator.kind is not Kind.EXACT or not (actual.is_floating_point() and reference.is_floating_point()):
         return False
     zeros = reference == 0
@@ -156,7 +179,7 @@ def _judge_choice(call: Call, choice: Choice, reference: Outputs) -> Judgement:
     return Judgement("unspecified", choice.what)
 
 
-def _has_one_answer(call: Call, chosen: torch.Tensor) -> bool:
+def _has_one_answer(call: Call, chosen: Tensor) -> bool:
     """Positions picked in a fixed order among distinct values."""
     source = call.arguments.get("self")
     picks = not (is_inexact(chosen.dtype) or call.operator.written or call.arguments.get("sorted") is False)

@@ -31,7 +31,7 @@ class Shaker:
         self._smallest_normal = smallest_normal
         self._size = size * sign
         self._seed = seed
-        self._generator = torch.Generator().manual_seed(seed)
+        self._generators: dict[torch.device, torch.Generator] = {}
 
     def argument(self, narrow: bool, name: str, value: Any) -> Any:
         if name == "grid":
@@ -43,9 +43,10 @@ class Shaker:
     def tensor(self, values: torch.Tensor) -> torch.Tensor:
         if not is_inexact(values.dtype):
             return values
-        draws = torch.randn(
-            values.shape, generator=self._generator, dtype=torch.cfloat if values.is_complex() else torch.float
-        )
+        device, dtype = values.device, torch.cfloat if values.is_complex() else torch.float
+        if device not in self._generators:
+            self._generators[device] = torch.Generator(device).manual_seed(self._seed)
+        draws = torch.randn(values.shape, generator=self._generators[device], dtype=dtype, device=device)
         sizes = values.abs()
         # Below the smallest normal number, rounding errors stop shrinking.
         shaken = values + sizes.clamp(min=self._smallest_normal) * draws * self._size
@@ -53,7 +54,7 @@ class Shaker:
 
     def _coordinates(self, grid: torch.Tensor) -> torch.Tensor:
         """They are shifted by 1 before use, and then floored. Move all of them towards one corner at a time."""
-        corner = torch.tensor([-1.0 if self._seed >> axis & 1 else 1.0 for axis in range(grid.shape[-1])])
+        corner = grid.new_tensor([-1.0 if self._seed >> axis & 1 else 1.0 for axis in range(grid.shape[-1])])
         return grid + 4 * self._size * (grid.abs() + 1) * corner
 
     def _number(self, value: Any) -> Any:

@@ -43,7 +43,11 @@ def judge_draws(call: Call) -> Judgement:
         valid = ((values - wanted).abs() <= allowed) | ~wanted.to(actual.dtype).isfinite()
         expected, moments, values = "the input times the mask, rescaled", _coin(1 - p), kept.double()
     elif name == "randperm":
-        valid, expected, moments = values.sort().values == torch.arange(len(values)), "a permutation", None
+        valid, expected, moments = (
+            values.sort().values == torch.arange(len(values), device=values.device),
+            "a permutation",
+            None,
+        )
     elif name == "multinomial":
         valid, expected, moments = _possible(arguments, actual), "an index whose probability is above zero", None
     elif name in ("randint", "random"):

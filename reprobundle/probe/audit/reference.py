@@ -1,4 +1,4 @@
-"""Compute what a call should have given: on the CPU, in float64, from contiguous copies."""
+"""Compute what a call should have given: in float64, from contiguous copies."""
 
 from __future__ import annotations
 
@@ -16,26 +16,28 @@ from .subject import Call
 Alteration = Callable[[str, Any], Any]
 
 
-def wide_dtype(dtype: torch.dtype) -> torch.dtype:
-    return torch.complex128 if dtype.is_complex else torch.float64 if dtype.is_floating_point else dtype
+def wide_dtype(dtype: torch.dtype, floats: torch.dtype = torch.float64) -> torch.dtype:
+    if dtype.is_floating_point:
+        return dtype if dtype == torch.float64 else floats
+    return torch.complex128 if dtype.is_complex else dtype
 
 
-def widened(call: Call, alter: Alteration | None = None) -> Arguments:
+def widened(call: Call, alter: Alteration | None = None, floats: torch.dtype = torch.float64) -> Arguments:
     """Fresh copies, since a kernel that mishandles strides or overlap may do so in float64 too."""
     operator = call.operator
     keep_dtype = operator.name in OWN_DTYPE
     promotes = not call.float_inputs and any(is_inexact(tensor.dtype) for tensor in call.outputs.values())
 
     def widen(tensor: torch.Tensor) -> torch.Tensor:
-        dtype = tensor.dtype if keep_dtype else wide_dtype(tensor.dtype)
+        dtype = tensor.dtype if keep_dtype else wide_dtype(tensor.dtype, floats)
         if promotes and operator.kind is Kind.ELEMENTWISE and not is_inexact(dtype):
             dtype = torch.float64  # exp of an integer
-        return torch.empty(tensor.shape, dtype=dtype).copy_(tensor)
+        return tensor.to(dtype, memory_format=torch.contiguous_format, copy=True)
 
     arguments = map_tensors(widen, call.arguments)
     for name, value in arguments.items():
         if isinstance(value, torch.dtype) and not keep_dtype:
-            arguments[name] = wide_dtype(value)
+            arguments[name] = wide_dtype(value, floats)
     first = next(iter(call.outputs.values()), None)
     is_factory = next(tensors_in(arguments), None) is None
     if (
@@ -44,7 +46,7 @@ def widened(call: Call, alter: Alteration | None = None) -> Arguments:
         and (promotes or is_factory)
         and not operator.written
     ):
-        arguments["dtype"] = wide_dtype(first.dtype)
+        arguments["dtype"] = wide_dtype(first.dtype, floats)
     if arguments.get("half_to_float"):
         arguments["half_to_float"] = False
     if arguments.get("eps", 0) is None and "rms_norm" in operator.name:
@@ -52,10 +54,12 @@ def widened(call: Call, alter: Alteration | None = None) -> Arguments:
     return {name: alter(name, value) for name, value in arguments.items()} if alter else arguments
 
 
-def evaluate(call: Call, alter: Alteration | None = None, function: Any = None) -> Outputs:
+def evaluate(
+    call: Call, alter: Alteration | None = None, function: Any = None, floats: torch.dtype = torch.float64
+) -> Outputs:
     """`function` has the operator's own signature, and stands in for the usual reference."""
     operator = call.operator
-    arguments = widened(call, alter)
+    arguments = widened(call, alter, floats)
     spoiled = {name: arguments[name].clone() for name in call.outputs if only_read(call, name)}
     written = definition(call) or _by_name(EQUIVALENTS, call)
     returned = written(**arguments) if written and not function else operator.invoke(arguments, function)

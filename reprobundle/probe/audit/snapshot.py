@@ -11,7 +11,7 @@ import torch
 from .. import facts, switches
 from ..calls import CPU, Arguments, Outputs, copy_to, device_of, outputs_of
 from ..operators import COMPOSITES_THAT_MUTATE, SCRATCH_ARGUMENTS, Kind, Operator
-from ..tensors import is_inexact, is_plain, raw_bytes, storage_id, tensors_in
+from ..tensors import is_inexact, is_plain, map_tensors, raw_bytes, storage_id, tensors_in
 from .noise import attempt
 from .subject import Call
 
@@ -44,8 +44,40 @@ def after_call(operator: Operator, live: Arguments, before: Arguments, outputs: 
     architecture = _architecture(device_of(live))
     if architecture != "cpu":
         torch.cuda.synchronize()  # a non-blocking copy may still be filling an output
-    call = Call(operator, before, _on_cpu(outputs), architecture)
+    return with_relaxation(Call(operator, before, _on_cpu(outputs), architecture))
+
+
+def with_relaxation(call: Call) -> Call:
     return replace(call, relaxed=_is_relaxed(call))
+
+
+def observe_in_place(operator: Operator, live: Arguments, execute: Callable[[], Any]) -> tuple[Any, Call]:
+    """As `observe`, but nothing leaves its device, and only what the call may change is copied."""
+    before = unchanging(operator, live)
+    returned = execute()
+    if live.get("non_blocking") and device_of(live) != CPU:
+        torch.cuda.synchronize()
+    return returned, Call(operator, before, outputs_of(operator, live, returned), _architecture(device_of(live)))
+
+
+def unchanging(operator: Operator, live: Arguments) -> Arguments:
+    """The arguments, with copies of those that the call reads and that lie in memory that it writes."""
+    if not operator.written:
+        return live
+    written = {storage_id(tensor) for name in operator.written for tensor in tensors_in(live[name])}
+    exposed = {
+        name: value
+        for name, value in live.items()
+        if name not in operator.write_only and any(storage_id(tensor) in written for tensor in tensors_in(value))
+    }
+    tensors = list(tensors_in(exposed))
+    if len(tensors) == len(written) == len(set(map(storage_id, tensors))) and all(map(_owns_its_memory, tensors)):
+        return {**live, **map_tensors(torch.Tensor.clone, exposed)}  # the same copy, in a tenth of the time
+    return {**live, **copy_to(exposed, CPU, like=exposed)}
+
+
+def _owns_its_memory(tensor: torch.Tensor) -> bool:
+    return tensor.is_contiguous() and not tensor.storage_offset()
 
 
 def _spoiled_inputs(operator: Operator, live: Arguments, before: Arguments, outputs: Outputs) -> Outputs:

@@ -17,7 +17,7 @@ _MAP_CELLS = 64
 
 @dataclass(frozen=True)
 class Call:
-    """All tensors are CPU copies: the arguments from before the call, the outputs from after it."""
+    """The arguments from before the call, and the outputs from after it. The judge takes CPU copies."""
 
     operator: Operator
     arguments: Arguments
@@ -68,6 +68,8 @@ class Judgement:
     miss: Miss | None = None
     # The largest error, over the narrowest bound that the call met or else the widest.
     times_bound: float = 0.0
+    # The outputs that mean something.
+    compared: tuple[str, ...] = ()
 
 
 def fault_at(

@@ -37,18 +37,18 @@ class Attempts:
         self._calls: list[Call] = []
         self._facts: Answer = {}
 
-    def run(self, program: Program, repeats: int, changed: bool) -> Answer:
+    def run(self, program: Program, repeats: int, changed: bool, hasty: bool) -> Answer:
         """`changed` says that the inputs are no longer the script's, so that nothing shows them to be valid."""
         try:
             with warnings.catch_warnings(), _switched(program):
                 warnings.simplefilter("ignore")
-                return self._run(program, repeats, changed)
+                return self._run(program, repeats, changed, hasty)
         except Exception as error:
             failure = ["raises", re.sub(r"\d+", "", str(error).strip().partition("\n")[0])]
             inside = self._facts.pop("inside", False) and "out of memory" not in failure[1]
             return {**self._facts, "failure": failure if inside else None, "poisoned": not self._device_works()}
 
-    def _run(self, program: Program, repeats: int, changed: bool) -> Answer:
+    def _run(self, program: Program, repeats: int, changed: bool, hasty: bool) -> Answer:
         self._facts = {}
         if self._device != "cpu":
             # A GPU takes bad sizes and indices on trust, and would then fail for that reason.
@@ -64,7 +64,7 @@ class Attempts:
             names = self._execute(program, self._device, self._watching)
             for call in self._calls:
                 outputs = tuple(map(raw_bytes, call.outputs.values()))
-                judgement = Judgement("ok") if outputs in seen else judge(call)
+                judgement = Judgement("ok") if outputs in seen else judge(call, hasty)
                 seen.add(outputs)
                 if judgement.kind == "wrong":
                     return {**self._facts, **_describe(call, judgement, program, names), "attempt": attempt}

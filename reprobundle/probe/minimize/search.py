@@ -52,6 +52,7 @@ class Search:
         self._attempts = Attempts(call.operator, "cuda" if self._on_gpu else "cpu", suspect["judged"], channel)
         self._log, self._channel, self._deadline = log, channel, deadline
         self._repeats = 1
+        self._hasty = False
         self._first: Answer = {}
         self._best: Answer = {}
 
@@ -61,6 +62,7 @@ class Search:
         if not self._first.get("failure"):
             self._give_up(self._first.get("problem", "the call does not fail when it is made alone"))
             return
+        self._hasty = self._first.get("times_bound", 0) > 2 * _CLEAR_EXCESS
         if self._first["failure"][0] == "wrong" and not self._is_steady(programs[-1]):
             self._repeats = _TRIES
         shrinker = Shrinker(programs[-1], lambda program: self._still_fails(program, True), validated=self._on_gpu)
@@ -76,7 +78,8 @@ class Search:
         self._hand_over(shrinker.program)
 
     def _ask(self, program: Program, repeats: int, changed: bool = False) -> Answer:
-        return self._channel.ask(lambda: self._attempts.run(program, repeats, changed))
+        hasty = self._hasty
+        return self._channel.ask(lambda: self._attempts.run(program, repeats, changed, hasty))
 
     def _is_steady(self, program: Program) -> bool:
         return self._first["attempt"] == 1 and all(self._ask(program, 1).get("failure") for _ in range(_STEADY_AFTER))
@@ -99,6 +102,11 @@ class Search:
         except encoding.UnwritableError as error:
             self._give_up(str(error))
             return False
+        if self._hasty:  # the script's tolerance must come from the whole bound
+            self._best = self._channel.ask(lambda: self._attempts.run(program, self._repeats, False, False))
+            if self._best.get("failure") != failure:
+                self._give_up("the shrunken call is within what rounding allows")
+                return False
         on_gpu = self._on_gpu and not (failure[0] == "wrong" and failure[-1])
         reproducer = {
             **data,

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 from dataclasses import replace
 from typing import Any, Callable, Iterator, Tuple
@@ -19,6 +20,7 @@ Axis = Tuple[int, int]
 
 _ROUNDS = 3
 _MOST_AXES_COMBINED = 6
+_MANY_VALUES = 10_000
 _ZEROED_PARTS = (2, 4, 8)
 
 
@@ -34,6 +36,7 @@ class Shrinker:
         for _ in range(_ROUNDS):
             before = self.program
             self._drop_options()
+            self._replace_values()
             self._cut_all()
             self._simplify_layouts()
             self.simplify_values()
@@ -123,26 +126,41 @@ class Shrinker:
                 if (changed.strides, changed.offset) != (operand.strides, operand.offset):
                     self._try(self.program.with_operand(number, changed))
 
-    def simplify_values(self) -> None:
-        for number, operand in enumerate(self.program.operands):
-            is_free = operand is self.program.gradient or not self.program.interlocked
-            if is_free and operand.values.numel() and (operand.is_float or self._validated):
-                self._simplify(number)
+    def _free_operands(self) -> list[int]:
+        numbered = () if self.program.interlocked else enumerate(self.program.operands)
+        return [number for number, each in numbered if each.values.numel() and (each.is_float or self._validated)]
 
-    def _simplify(self, number: int) -> None:
-        def holds(values: torch.Tensor) -> bool:
-            operand = self.program.operands[number]
-            if values.shape == operand.values.shape and raw_bytes(values) == raw_bytes(operand.values):
-                return True
-            return self._try(self.program.with_operand(number, replace(operand, values=values)))
+    def _holds(self, number: int, values: torch.Tensor) -> bool:
+        operand = self.program.operands[number]
+        if values.shape == operand.values.shape and raw_bytes(values) == raw_bytes(operand.values):
+            return True
+        return self._try(self.program.with_operand(number, replace(operand, values=values)))
+
+    def _replace_values(self) -> None:
+        """Only for large inputs, and early, so that they can be written down even if the time runs out."""
+        for number in self._free_operands():
+            if self.program.operands[number].values.numel() > _MANY_VALUES:
+                self._replace(number)
+
+    def _replace(self, number: int) -> bool:
+        """Whether no values are left to list."""
+        if any(self._holds(number, values) for values in _replacements(self.program.operands[number].values)):
+            return True
+        for dim in range(len(self.program.operands[number].shape)):
+            self._holds(number, self.program.operands[number].values.narrow(dim, 0, 1).contiguous())
+        return False
+
+    def simplify_values(self) -> None:
+        for number in self._free_operands():
+            if not self._replace(number):
+                self._thin_out(number)
+
+    def _thin_out(self, number: int) -> None:
+        holds = functools.partial(self._holds, number)
 
         def current() -> torch.Tensor:
             return self.program.operands[number].values
 
-        if any(map(holds, _replacements(current()))):
-            return
-        for dim in range(current().dim()):
-            holds(current().narrow(dim, 0, 1).contiguous())
         for parts in _ZEROED_PARTS if current().numel() > 4 else ():
             for part in range(parts):
                 zeroed = current().clone()

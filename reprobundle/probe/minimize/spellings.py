@@ -11,7 +11,7 @@ from typing import Any, Iterator
 import torch
 
 from ..calls import Arguments
-from ..operators import Kind, Operator
+from ..operators import COMPOSITES_THAT_MUTATE, Kind, Operator
 from .forwards import forward_call
 from .program import Operand, Program, operands_in
 from .vocabulary import BACKENDS, FUNCTION
@@ -52,7 +52,8 @@ def _written(operator: Operator, arguments: Arguments) -> Iterator[Program]:
         if not any(map(keyword.iskeyword, worded)):
             yield _by_name(function, worded)
         yield _in_order(function, operator, arguments, by_keyword)
-    yield _in_order(f"ops.{operator.full_name}", operator, arguments, by_keyword)
+    raw = operator.name if operator.name in COMPOSITES_THAT_MUTATE else f"ops.{operator.full_name}"
+    yield _in_order(raw, operator, arguments, by_keyword)
 
 
 def _public_names(operator: Operator) -> list[str]:

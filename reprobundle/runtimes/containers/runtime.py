@@ -22,7 +22,7 @@ from reprobundle import progress
 from reprobundle.environment import variables
 from reprobundle.probe import log
 from reprobundle.resources import IMAGES, PROBE
-from reprobundle.runtimes.base import Job, Outcome, Transcript, hub_variables
+from reprobundle.runtimes.base import Job, Outcome, Transcript, ends_in_time, hub_variables
 from reprobundle.runtimes.containers import archive, leftovers
 from reprobundle.runtimes.containers.engine import explained
 from reprobundle.runtimes.devices import Devices
@@ -97,7 +97,7 @@ class ContainerRuntime:
                 # The container ends when this connection does, which a kill of this process also sees to.
                 with closing(self._api.attach_socket(container, {"stdin": 1, "stream": 1})) as lifeline:
                     getattr(lifeline, "_sock", lifeline).sendall(b"\n")  # without TLS, the SDK gives a read-only file
-                    outcome = self._run(container, job.timeout, Path(folder))
+                    outcome = self._run(container, job, Path(folder))
             yield outcome
 
     @contextmanager
@@ -143,15 +143,19 @@ class ContainerRuntime:
             device_requests=[DeviceRequest(count=-1, capabilities=[["gpu"]])] if nvidia else None,
         )
 
-    def _run(self, container: str, timeout: float | None, out: Path) -> Outcome:
+    def _run(self, container: str, job: Job, out: Path) -> Outcome:
         stdout, stderr = Transcript(), Transcript()
         frames = self._api.attach(container, stream=True, demux=True)
         pump = threading.Thread(target=_pump, args=(frames, stdout, stderr), daemon=True)
         started = time.monotonic()
         self._api.start(container)
         pump.start()
-        pump.join(timeout)  # the stream ends when the container does
-        timed_out = pump.is_alive()
+
+        def has_ended(seconds: float) -> bool:
+            pump.join(seconds)  # the stream ends when the container does
+            return not pump.is_alive()
+
+        timed_out = not ends_in_time(has_ended, job.timeout, job.stop)
         seconds, ended_at = time.monotonic() - started, time.time()
         if timed_out:
             with suppress(APIError):  # it may have ended just now

@@ -17,9 +17,9 @@ def mask_of(arguments: dict[str, Any]) -> Tensor | None:
     query, key = arguments["query"], arguments["key"]
     mask = arguments.get("attn_bias", arguments.get("attn_mask"))
     if mask is not None and mask.dtype == torch.bool:
-        mask = torch.zeros(mask.shape, dtype=query.dtype).masked_fill(~mask, -torch.inf)
+        mask = query.new_zeros(mask.shape).masked_fill(~mask, -torch.inf)
     if arguments.get("is_causal"):
-        future = torch.full((query.shape[-2], key.shape[-2]), -torch.inf, dtype=query.dtype).triu(1)
+        future = query.new_full((query.shape[-2], key.shape[-2]), -torch.inf).triu(1)
         mask = future if mask is None else mask + future
     return mask
 

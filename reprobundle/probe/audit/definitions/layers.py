@@ -105,7 +105,10 @@ def log_sigmoid_backward(grad_output: Tensor, self: Tensor, buffer: Tensor) -> T
 def embedding_bag_backward(grad: Tensor, indices: Tensor, num_weights: int, mode: int, **rest: Any) -> Tensor:
     indices = indices.long()
     if "offsets" in rest:
-        bags = torch.searchsorted(rest["offsets"].long(), torch.arange(len(indices)), right=True) - 1
+        bags = (
+            torch.searchsorted(rest["offsets"].long(), torch.arange(len(indices), device=indices.device), right=True)
+            - 1
+        )
     else:
         bags = rest["offset2bag"].long()[: len(indices)]
     used = (indices != rest["padding_idx"]) & (bags < len(grad))

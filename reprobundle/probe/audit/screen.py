@@ -1,0 +1,174 @@
+"""Check every element of a call on the device that ran it. The screen can clear a call, and never accuses one."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import math
+from dataclasses import dataclass, replace
+from typing import Hashable, Iterator
+
+import torch
+from torch import Tensor
+
+from ..calls import Outputs
+from ..operators import Kind
+from ..tensors import is_inexact, map_tensors
+from .bounds import ELEMENTWISE_ULPS, FLOAT32_EPS, FLOAT64_EPS, TF32_EPS
+from .in_place import pieces_of, reference_in_place, thinned
+from .judge import judge_in_place
+from .randomness import judge_draws
+from .schedule import signature
+from .snapshot import with_relaxation
+from .subject import Call, Judgement
+from .worker import Worker
+
+# Beyond the result's own rounding, an element may be off by a share of the mean element: this many eps at first.
+_FIRST_SHARE_ULPS = 16
+# The judge can raise that share for a signature, but no further than this, or than 16 eps of a narrower type.
+_MOST_SHARE = 1e-3
+_MOST_NARROW_ULPS = 16
+# A mask's huge values must not pass for the size of the others.
+_LARGEST_TYPICAL = 1e4
+_SAMPLE = 1 << 16
+_MOST_REMEMBERED = 20_000
+
+
+@dataclass(frozen=True)
+class _Lesson:
+    """What the judge has accepted in calls of one signature."""
+
+    shares: dict[str, float]
+    low_precision: str = ""
+    non_finite: bool = False
+
+
+_NO_LESSON = _Lesson({})
+
+
+class Screen:
+    def __init__(self, worker: Worker) -> None:
+        self._worker = worker
+        self._lessons: dict[Hashable, _Lesson] = {}
+
+    def clear(self, call: Call, key: Hashable) -> Judgement | None:
+        """None leaves the call to the CPU's judge."""
+        try:
+            with torch._C._DisableAutocast(), _without_autotuning(call):
+                if call.operator.is_random(call.arguments):
+                    judgement = judge_draws(thinned(call))
+                    return None if judgement.kind == "wrong" else judgement
+                pieces = pieces_of(call)
+                if pieces is None:
+                    return self._clear_whole(call, key)
+                cleared = [self._clear_whole(piece, signature(piece.operator, piece.arguments)) for piece in pieces]
+        except Exception:  # no wider kernel on this device, or no memory for it
+            return None
+        passed = [judgement for judgement in cleared if judgement]
+        return max(passed, key=lambda each: each.times_bound) if passed and len(passed) == len(cleared) else None
+
+    def _clear_whole(self, call: Call, key: Hashable) -> Judgement | None:
+        lesson = self._lessons.get(key, _NO_LESSON)
+        reference, scale = reference_in_place(call)
+        ratios = [_ratio(call, name, values, scale, lesson) for name, values in reference.items()]
+        if ratios and all(ratio <= 1 for ratio in ratios):
+            return Judgement("ok", low_precision=lesson.low_precision, times_bound=max(ratios), compared=(*reference,))
+        del reference
+        if call.architecture != "cpu":
+            torch.cuda.current_stream().synchronize()  # the worker has a stream of its own
+        arguments, outputs = map_tensors(Tensor.detach, (call.arguments, call.outputs))  # autograd is on there
+        detached = with_relaxation(replace(call, arguments=arguments, outputs=outputs))
+        judgement = self._judge(detached)
+        if judgement is None or not (lesson.non_finite or _all_finite(call.outputs, judgement.compared)):
+            return None
+        self.learn(call, key, judgement)
+        return judgement
+
+    def _judge(self, call: Call) -> Judgement | None:
+        return self._worker.do(lambda: judge_in_place(call, reference_in_place(call, torch.float64)[0]))
+
+    def learn(self, call: Call, key: Hashable, judgement: Judgement) -> None:
+        """The judge found nothing wrong with this call, so errors twice as large are no cause for alarm."""
+        lesson = self._lessons.get(key, _NO_LESSON)
+        narrow = TF32_EPS if judgement.low_precision == "TF32" else torch.finfo(call.narrowest).eps
+        shares = dict(lesson.shares)
+        with contextlib.suppress(Exception), torch._C._DisableAutocast(), _without_autotuning(call):
+            reference, scale = reference_in_place(call)
+            for name, values in reference.items():
+                needed = 2 * _share_needed(call.outputs[name], values, scale)
+                most = max(_MOST_SHARE, _MOST_NARROW_ULPS * narrow)
+                shares[name] = max(min(needed, most), _share(call, name, lesson))
+        if len(self._lessons) >= _MOST_REMEMBERED:
+            self._lessons.clear()
+        non_finite = lesson.non_finite or not _all_finite(call.outputs, judgement.compared)
+        self._lessons[key] = _Lesson(shares, judgement.low_precision or lesson.low_precision, non_finite)
+
+
+def _all_finite(outputs: Outputs, names: tuple[str, ...]) -> bool:
+    return all(bool(outputs[name].isfinite().all()) for name in names if is_inexact(outputs[name].dtype))
+
+
+@contextlib.contextmanager
+def _without_autotuning(call: Call) -> Iterator[None]:
+    """cuDNN and MIOpen would time every algorithm for each float64 shape."""
+    tuning = call.operator.is_convolution and torch._C._get_cudnn_benchmark()
+    if tuning:
+        torch._C._set_cudnn_benchmark(False)
+    try:
+        yield
+    finally:
+        if tuning:
+            torch._C._set_cudnn_benchmark(True)
+
+
+def _share(call: Call, name: str, lesson: _Lesson) -> float:
+    first = 0.0 if call.operator.kind is Kind.ELEMENTWISE else _FIRST_SHARE_ULPS * _eps(call.outputs[name].dtype)
+    return lesson.shares.get(name, first)
+
+
+def _eps(dtype: torch.dtype) -> float:
+    return FLOAT64_EPS if dtype in (torch.float64, torch.complex128) else FLOAT32_EPS
+
+
+@functools.lru_cache(maxsize=None)
+def _rounding(dtype: torch.dtype) -> tuple[float, float]:
+    """The relative and the absolute error of the judge's first bound."""
+    limits = torch.finfo(dtype)
+    flushed = limits.tiny if _eps(dtype) == FLOAT64_EPS else torch.finfo(torch.float32).tiny
+    return limits.eps + ELEMENTWISE_ULPS * _eps(dtype), limits.eps * limits.tiny + ELEMENTWISE_ULPS * flushed
+
+
+def _typical(sizes: Tensor) -> Tensor:
+    if sizes.numel() > _SAMPLE:  # they were just made, so they fill their storage
+        step = sizes.numel() // _SAMPLE | 1
+        sizes = sizes.as_strided((sizes.numel() // step,), (step,))
+    return sizes.clamp(max=_LARGEST_TYPICAL).mean()
+
+
+def _ratio(call: Call, name: str, reference: Tensor, scale: Tensor | None, lesson: _Lesson) -> float:
+    """The largest error over its bound. NaN or infinity anywhere gives NaN, unless the judge has accepted them."""
+    actual = call.outputs[name]
+    if actual.shape != reference.shape:
+        return math.inf
+    if not actual.numel():
+        return 0.0
+    if call.operator.kind is Kind.EXACT or not is_inexact(actual.dtype):
+        return 0.0 if torch.equal(actual, reference.to(actual.dtype)) else math.inf
+    error = reference - actual
+    if lesson.non_finite:
+        same = (reference.to(actual.dtype) == actual) | (reference.isnan() & actual.isnan())
+        error, reference = error.masked_fill_(same, 0), reference.nan_to_num(0.0, 0.0, 0.0)
+    relative, absolute = _rounding(actual.dtype)
+    share, floor = _share(call, name, lesson), absolute / relative
+    sizes = reference.abs()
+    if share:
+        sizes.add_(_typical(sizes if scale is None else scale.abs()), alpha=share / relative)
+    return float(torch.linalg.vector_norm(error.div_(sizes.add_(floor)), math.inf)) / relative
+
+
+def _share_needed(actual: Tensor, reference: Tensor, scale: Tensor | None) -> float:
+    if not is_inexact(actual.dtype) or not actual.numel():
+        return 0.0
+    excess = ((reference - actual).abs() - _rounding(actual.dtype)[0] * reference.abs()).nan_to_num(0.0, 0.0, 0.0)
+    typical = float(_typical((reference if scale is None else scale).abs().nan_to_num(0.0, 0.0, 0.0)))
+    return float(excess.max()) / typical if typical else 0.0

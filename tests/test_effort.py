@@ -1,0 +1,134 @@
+"""Runs side by side, the time budget, and when the screen gives way to a full audit."""
+
+import dataclasses
+import threading
+
+import pytest
+from bundles import RECORDED
+from msgspec.structs import replace
+
+from reprobundle.bundle.contents import Recording
+from reprobundle.bundle.model.environment import Gpu
+from reprobundle.bundle.model.runs import Ending, Experiment
+from reprobundle.bundle.read import open_bundle
+from reprobundle.diagnosis.effort import Effort
+from reprobundle.diagnosis.lab import Lab
+from reprobundle.diagnosis.verdict import diagnose
+from reprobundle.runtimes import queue
+from reprobundle.runtimes.queue import RunQueue, room_for_runs
+
+GB = 10**9
+
+
+@dataclasses.dataclass(frozen=True)
+class Runner:
+    run: object
+    cpu_timeout: float | None = None
+    variables: dict = dataclasses.field(default_factory=dict)
+
+    def __call__(self, experiment, stop):
+        return self.run(experiment, stop)
+
+
+def recorded(name):
+    with open_bundle(RECORDED / f"{name}.zip") as bundle:
+        return bundle.manifest, {each.run.experiment: each for each in bundle.recordings}
+
+
+def ended(recording, kind):
+    return Recording(replace(recording.run, ending=Ending(kind)))
+
+
+def diagnosed(manifest, runs, run, effort):
+    first = runs[Experiment("gpu")]
+    with RunQueue(Runner(run), effort) as runs_ahead:
+        runs_ahead.pace(first.run, [], None)
+        lab = Lab([first], runs_ahead, ("cpu", "gpu"))
+        return diagnose(lab, manifest, "replayed"), lab
+
+
+def test_runs_side_by_side_give_the_verdict_and_the_record_of_runs_in_turn():
+    manifest, runs = recorded("avg_pool_channels_last_grad")
+    both = threading.Barrier(2, timeout=60)
+
+    def meeting(experiment, stop):
+        if experiment in (Experiment("cpu"), Experiment("gpu", instrument="audit")):
+            both.wait()
+        return runs[experiment]
+
+    alone, alone_lab = diagnosed(manifest, runs, lambda experiment, stop: runs[experiment], Effort(jobs=1))
+    together, together_lab = diagnosed(manifest, runs, meeting, Effort(jobs=4))
+    assert together == alone and alone.cause == "kernel"
+    assert together_lab.recordings == alone_lab.recordings
+
+
+def test_a_run_that_fails_beside_another_is_run_again_alone():
+    _, runs = recorded("avg_pool_channels_last_grad")
+    cpu, audit, busy = Experiment("cpu"), Experiment("gpu", instrument="audit"), threading.Lock()
+    started = threading.Event()
+
+    def run(experiment, stop):
+        if experiment == audit:
+            with busy:
+                started.set()
+                stop.wait(60)
+        started.wait(60)
+        return ended(runs[cpu], "exception") if busy.locked() else runs[experiment]
+
+    with RunQueue(Runner(run), Effort(jobs=2)) as runs_ahead:
+        runs_ahead.pace(runs[cpu].run, [], None)
+        runs_ahead.expect([audit, cpu])
+        assert runs_ahead(cpu) is runs[cpu]
+
+
+@pytest.mark.parametrize(
+    ("name", "cause", "untried"),
+    [
+        ("top_rated_items", "inconclusive", "aten.topk.default replaced"),
+        ("avg_pool_channels_last_grad", "kernel", "aten.avg_pool2d_backward.default replaced"),
+    ],
+)
+def test_when_the_budget_ends_a_proved_fault_stands_and_an_unproved_cause_does_not(name, cause, untried):
+    manifest, runs = recorded(name)
+
+    def run(experiment, stop):
+        return ended(runs[experiment], "timeout") if experiment.changes and stop.wait(60) else runs[experiment]
+
+    verdict, _ = diagnosed(manifest, runs, run, Effort(budget=2, jobs=1))
+    assert verdict.cause == cause
+    assert any("Left untried" in limit and untried in limit for limit in verdict.limits)
+
+
+@pytest.mark.parametrize(
+    ("cores", "host", "gpu", "ending", "room"),
+    [
+        (16, 2, 1, "finished", 5),
+        (2, 2, 1, "finished", 1),
+        (16, 8, 1, "finished", 2),
+        (16, 2, 17, "finished", 1),
+        (16, 2, 1, "signal", 1),
+        (16, 0, 0, "finished", 1),
+    ],
+)
+def test_runs_go_side_by_side_only_where_cores_and_memory_allow(monkeypatch, cores, host, gpu, ending, room):
+    monkeypatch.setattr(queue.os, "sched_getaffinity", lambda pid: range(cores))
+    monkeypatch.setattr(queue.os, "sysconf", {"SC_PHYS_PAGES": 128, "SC_PAGE_SIZE": GB}.get)
+    first = recorded("top_rated_items")[1][Experiment("gpu")].run
+    first = replace(first, host_bytes=host * GB, gpu_bytes=gpu * GB, ending=Ending(ending))
+    assert room_for_runs(first, [Gpu("H100", "sm_90", 80 * GB)]) == room
+
+
+@pytest.mark.parametrize("calls", [1, 25], ids=["few large calls", "a difference that nothing removes"])
+def test_a_fault_that_the_gpus_float64_shares_is_found_by_a_full_audit(workspace, calls):
+    workspace.write(
+        "s.py",
+        f"""
+        import torch
+        signal, weight = torch.ones(1, 1, 600_000, device="cuda"), torch.ones(1, 1, 1, device="cuda")
+        print([torch.conv1d(signal, weight, stride=100_000)[0, 0, 0].item() for _ in range({calls})])
+        """,
+    )
+    manifest = workspace.capture("--minimize-time", "0", "--jobs", "2", "s.py", faults="large")
+    assert (manifest["verdict"]["cause"], manifest["verdict"]["operator"]) == ("kernel", "aten.convolution.default")
+    screened = next(run["watch"] for run in manifest["runs"] if run["watch"])
+    assert screened["screened"] >= calls and not [each for each in screened["observations"] if each["kind"] == "wrong"]
