@@ -25,7 +25,7 @@ from reprobundle.runtimes.base import Job, Runtime
 from reprobundle.runtimes.script import ScriptRunner
 
 _MOST_REPRODUCERS = 3
-_SECONDS_OF_GRACE = 120
+_SECONDS_OF_GRACE = 180
 # They say nothing about one call.
 _OF_THE_WHOLE_SCRIPT = ("PYTHONHASHSEED", "OMP_NUM_THREADS", "MKL_NUM_THREADS")
 

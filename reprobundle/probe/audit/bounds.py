@@ -144,7 +144,7 @@ class Bounds:
 
         terms = _finite(self._terms[name].abs()).clamp(min=self._inputs_per_output(name))
         # Rounding errors add up in step only as far as the terms themselves do.
-        in_step = (size / magnitude.clamp(min=1e-300)).sqrt()
+        in_step = (size / magnitude.clamp(min=1e-300)).clamp(max=1).sqrt()
         growth = 8 * terms.sqrt() if self._operator.name in TREE_SUMS else 2 * terms.sqrt() + in_step * terms / 2
         allowed = allowed + self._eps * growth * size
         yield allowed, ""

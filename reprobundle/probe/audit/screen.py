@@ -95,7 +95,7 @@ class Screen:
         with contextlib.suppress(Exception), torch._C._DisableAutocast(), _without_autotuning(call):
             reference, scale = reference_in_place(call)
             for name, values in reference.items():
-                needed = 2 * _share_needed(call.outputs[name], values, scale)
+                needed = 2 * _share_needed(call, call.outputs[name], values, scale)
                 most = max(_MOST_SHARE, _MOST_NARROW_ULPS * narrow)
                 shares[name] = max(min(needed, most), _share(call, name, lesson))
         if len(self._lessons) >= _MOST_REMEMBERED:
@@ -138,7 +138,13 @@ def _rounding(dtype: torch.dtype) -> tuple[float, float]:
     return limits.eps + ELEMENTWISE_ULPS * _eps(dtype), limits.eps * limits.tiny + ELEMENTWISE_ULPS * flushed
 
 
-def _typical(sizes: Tensor) -> Tensor:
+def _typical(call: Call, sizes: Tensor) -> Tensor:
+    """Attention's rows differ a hundredfold in size, so there each row adds its own mean."""
+    overall = _mean(sizes)
+    return sizes.mean(-1, keepdim=True) + overall if "attention" in call.operator.name else overall
+
+
+def _mean(sizes: Tensor) -> Tensor:
     if sizes.numel() > _SAMPLE:  # they were just made, so they fill their storage
         step = sizes.numel() // _SAMPLE | 1
         sizes = sizes.as_strided((sizes.numel() // step,), (step,))
@@ -162,13 +168,13 @@ def _ratio(call: Call, name: str, reference: Tensor, scale: Tensor | None, lesso
     share, floor = _share(call, name, lesson), absolute / relative
     sizes = reference.abs()
     if share:
-        sizes.add_(_typical(sizes if scale is None else scale.abs()), alpha=share / relative)
+        sizes.add_(_typical(call, sizes if scale is None else scale.abs()), alpha=share / relative)
     return float(torch.linalg.vector_norm(error.div_(sizes.add_(floor)), math.inf)) / relative
 
 
-def _share_needed(actual: Tensor, reference: Tensor, scale: Tensor | None) -> float:
+def _share_needed(call: Call, actual: Tensor, reference: Tensor, scale: Tensor | None) -> float:
     if not is_inexact(actual.dtype) or not actual.numel():
         return 0.0
     excess = ((reference - actual).abs() - _rounding(actual.dtype)[0] * reference.abs()).nan_to_num(0.0, 0.0, 0.0)
-    typical = float(_typical((reference if scale is None else scale).abs().nan_to_num(0.0, 0.0, 0.0)))
-    return float(excess.max()) / typical if typical else 0.0
+    typical = _typical(call, (reference if scale is None else scale).abs().nan_to_num(0.0, 0.0, 0.0))
+    return float((excess / typical).nan_to_num(0.0, 0.0, 0.0).max())

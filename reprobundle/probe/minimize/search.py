@@ -28,7 +28,7 @@ _TRIES = 200
 _STEADY_AFTER = 5
 # Shrinking must not walk a gross fault down to one that is only just beyond its bound.
 _CLEAR_EXCESS = 100
-_SECONDS_TO_WIND_UP = 30
+_SECONDS_TO_WIND_UP = 90
 
 
 def minimize(plan: Plan, log: Log) -> None:
@@ -52,7 +52,6 @@ class Search:
         self._attempts = Attempts(call.operator, "cuda" if self._on_gpu else "cpu", suspect["judged"], channel)
         self._log, self._channel, self._deadline = log, channel, deadline
         self._repeats = 1
-        self._hasty = False
         self._first: Answer = {}
         self._best: Answer = {}
 
@@ -62,7 +61,6 @@ class Search:
         if not self._first.get("failure"):
             self._give_up(self._first.get("problem", "the call does not fail when it is made alone"))
             return
-        self._hasty = self._first.get("times_bound", 0) > 2 * _CLEAR_EXCESS
         if self._first["failure"][0] == "wrong" and not self._is_steady(programs[-1]):
             self._repeats = _TRIES
         shrinker = Shrinker(programs[-1], lambda program: self._still_fails(program, True), validated=self._on_gpu)
@@ -77,8 +75,7 @@ class Search:
             pass
         self._hand_over(shrinker.program)
 
-    def _ask(self, program: Program, repeats: int, changed: bool = False) -> Answer:
-        hasty = self._hasty
+    def _ask(self, program: Program, repeats: int, changed: bool = False, hasty: bool = True) -> Answer:
         return self._channel.ask(lambda: self._attempts.run(program, repeats, changed, hasty))
 
     def _is_steady(self, program: Program) -> bool:
@@ -90,7 +87,8 @@ class Search:
         answer, first = self._ask(program, self._repeats, changed), self._first
         if answer.get("failure") != first["failure"] or answer.get("confirmed", False) < first.get("confirmed", False):
             return None
-        if answer.get("times_bound", 0) < min(first.get("times_bound", 0) / 2, _CLEAR_EXCESS):
+        excess = first.get("times_bound", 0)
+        if answer.get("times_bound", 0) < min(max(excess / 2, min(excess, 2)), _CLEAR_EXCESS):
             return None
         self._best = answer
         return with_gradient_of(program, answer.get("result_shape", ()))
@@ -102,8 +100,8 @@ class Search:
         except encoding.UnwritableError as error:
             self._give_up(str(error))
             return False
-        if self._hasty:  # the script's tolerance must come from the whole bound
-            self._best = self._channel.ask(lambda: self._attempts.run(program, self._repeats, False, False))
+        if failure[0] == "wrong":  # the script's tolerance must come from the whole bound
+            self._best = self._ask(program, self._repeats, hasty=False)
             if self._best.get("failure") != failure:
                 self._give_up("the shrunken call is within what rounding allows")
                 return False
