@@ -3,10 +3,12 @@
     python benchmarks/score.py [FOLDER] [--jobs N] [--keep DIR] [--only NAME ...]
 
 Needs a GPU. With --peers it also counts the scripts in which the two usual per-operator rules flag something.
+With --minimize it also runs the reproducer of each kernel and crash verdict, under plain python.
 """
 
 import argparse
 import json
+import math
 import os
 import subprocess
 import sys
@@ -25,10 +27,18 @@ def run(command: list[str | Path], cwd: Path, threads: int, **streams) -> subpro
     return subprocess.run([sys.executable, *command], cwd=cwd, env=variables, text=True, **streams)
 
 
-def capture(name: str, expected: dict, keep: Path, threads: int, peers: bool) -> dict:
+def capture(name: str, expected: dict, keep: Path, threads: int, peers: bool, minimize: bool) -> dict:
     script, bundle = expected["script"], keep / f"{name}.zip"
     started = time.monotonic()
-    options = ["--yes", "--jobs", "1", *expected.get("options", []), "-o", bundle]
+    options = [
+        "--yes",
+        "--jobs",
+        "1",
+        *([] if minimize else ["--minimize-time", "0"]),
+        *expected.get("options", []),
+        "-o",
+        bundle,
+    ]
     with (keep / f"{name}.log").open("w") as log:
         command = ["-m", "reprobundle", "capture", *options, script, *expected.get("arguments", [])]
         done = run(command, keep, threads, stdout=log, stderr=log)
@@ -42,6 +52,8 @@ def capture(name: str, expected: dict, keep: Path, threads: int, peers: bool) ->
     if peers:
         flagged = run([HERE / "peers.py", script], keep, threads).stdout.strip().rpartition("\n")[2]
         row["peers"] = json.loads(flagged)
+    faulty = minimize and verdict["cause"] in ("kernel", "crash")
+    shrunk = [reproduce(bundle, keep, threads)] if faulty else []
     mark = "ok   " if row["right"] else "WRONG"
     print(
         mark,
@@ -49,9 +61,21 @@ def capture(name: str, expected: dict, keep: Path, threads: int, peers: bool) ->
         verdict["cause"],
         verdict["operator"],
         verdict["side"],
+        *shrunk,
         flush=True,
     )
     return row
+
+
+def reproduce(bundle: Path, keep: Path, threads: int) -> str:
+    script = bundle.with_suffix(".py")
+    if run(["-m", "reprobundle", "minimize", bundle, "-o", script], keep, threads).returncode:
+        return "| NO REPRODUCER"
+    first = json.loads(run(["-m", "reprobundle", "inspect", "--json", bundle], keep, threads).stdout)["reproducers"][0]
+    tensors = [*(each.get("tensor") for each in first["arguments"].values()), first.get("gradient")]
+    elements = sum(math.prod(tensor["shape"]) for tensor in tensors if tensor)
+    status, lines = run([script], keep, threads).returncode, len(script.read_text().splitlines())
+    return f"| torch.{first['function']}, {lines} lines, {elements:,} elements, exits {status}"
 
 
 def is_right(verdict: dict, expected: dict) -> bool:
@@ -83,6 +107,7 @@ def main() -> int:
     parser.add_argument("--keep", type=Path, help="keep the bundles and logs here")
     parser.add_argument("--only", nargs="+", metavar="NAME")
     parser.add_argument("--peers", action="store_true")
+    parser.add_argument("--minimize", action="store_true")
     options = parser.parse_args()
     expected = {
         name: {**case, "script": folder.resolve() / case.get("script", f"{name}.py"), "folder": folder.name}
@@ -96,7 +121,9 @@ def main() -> int:
     with tempfile.TemporaryDirectory() as scratch, ThreadPoolExecutor(options.jobs) as pool:
         keep = (options.keep or Path(scratch)).resolve()
         keep.mkdir(parents=True, exist_ok=True)
-        rows = list(pool.map(lambda name: capture(name, expected[name], keep, threads, options.peers), names))
+        rows = list(
+            pool.map(lambda name: capture(name, expected[name], keep, threads, options.peers, options.minimize), names)
+        )
 
     groups: dict[str, list[bool]] = {}
     for row in rows:
