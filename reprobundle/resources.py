@@ -4,6 +4,7 @@ from pathlib import Path
 
 PACKAGE = Path(__file__).resolve().parent
 PROBE = PACKAGE / "probe"
+TEMPLATES = PACKAGE / "reports" / "templates"
 
 # A wheel holds these folders inside the package, and a checkout holds them beside it.
 _DATA = PACKAGE if (PACKAGE / "schemas").is_dir() else PACKAGE.parent

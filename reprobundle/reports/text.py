@@ -1,9 +1,43 @@
 """Small pieces of wording that every report shares."""
 
+import re
+
+# Python calls these printable, but they draw as blanks, and so could lay out a forged row.
+_BLANKS = "\u115f\u1160\u2800\u3164\uffa0"
+# A tensor's layout, a list of numbers and `name = value` each count as one word.
+_WORD = re.compile(r"(?:\w+ \w+\[[\d, ]*\] strides )?(?:\[[\d, -]*\]| = |\S)+")
+_ORDINARY = re.compile(
+    r"(?![0-9a-f]{7,}$)"  # GitHub links what looks like a commit
+    r"(?:(?:\d+-)?[^\W\d_]+\d*(?:['-][^\W\d_]+)*|-?\d[\d,]*(?:\.\d+)?(?:e[+-]?\d+)?%?|)"
+)
+
 
 def printable(text: str) -> str:
     """Show control characters as escapes, so that a stranger's text cannot drive the terminal."""
-    return "".join(c if c.isprintable() or c in "\n\t" else c.encode("unicode_escape").decode() for c in text)
+    return "".join(
+        c if (c.isprintable() and c not in _BLANKS) or c in "\n\t" else c.encode("unicode_escape").decode()
+        for c in text
+    )
+
+
+def clipped(text: str, most: int) -> str:
+    return text if len(text) <= most else f"{text[:most]}… ({count(len(text) - most, 'character')} cut)"
+
+
+def words_and_code(text: str) -> list[tuple[str, bool]]:
+    """One line of text in pieces. All but ordinary words, numbers and the punctuation around them is code."""
+    text = " ".join(printable(text).split())
+    pieces, done = [], 0
+    for word in _WORD.finditer(text):
+        core = word[0].rstrip(".,;:")
+        start = word.start() + core.startswith("(")
+        core = core.removeprefix("(")
+        if core.count(")") > core.count("("):
+            core = core.removesuffix(")")
+        if not _ORDINARY.fullmatch(core):
+            pieces += [(text[done:start], False), (core, True)]
+            done = start + len(core)
+    return [*pieces, (text[done:], False)]
 
 
 def count(number: int, noun: str) -> str:

@@ -1,0 +1,102 @@
+import json
+import os
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import click
+
+from reprobundle import progress
+from reprobundle.cli.options import bundle_argument
+from reprobundle.cli.replay import _judged
+from reprobundle.errors import BadInputError
+
+if TYPE_CHECKING:
+    from reprobundle.bundle.model.environment import Environment
+    from reprobundle.bundle.model.manifest import Manifest
+    from reprobundle.bundle.model.verdict import Verdict
+
+_SUFFIXES = {"markdown": (".md", ".markdown", ".txt"), "html": (".html", ".htm")}
+
+
+@click.command()
+@bundle_argument
+@click.option(
+    "--format",
+    "form",
+    type=click.Choice(list(_SUFFIXES)),
+    help="Text for an issue, or a page that opens offline. [default: html for -o FILE.html, otherwise markdown]",
+)
+@click.option(
+    "-o", "--output", type=click.Path(dir_okay=False, path_type=Path), help="The file to write. [default: stdout]"
+)
+@click.option(
+    "--verdict",
+    "replayed",
+    type=click.Path(exists=True, dir_okay=False, allow_dash=True),
+    help="Report on your own replay: the output of replay --json, or - to read it from stdin.",
+)
+@click.option("--python", metavar="EXE", help="The interpreter whose torch judges the evidence.")
+def report(path: Path, form: str | None, output: Path | None, replayed: str | None, python: str | None) -> None:
+    """Write the text for an issue, or a page to look at.
+
+    Runs none of the bundle's code. The verdict is reached again, as by replay --no-exec.
+    """
+    from reprobundle.bundle.read import open_bundle
+    from reprobundle.reports.markdown import render_markdown
+    from reprobundle.reports.page import render_page
+    from reprobundle.reports.report import Report
+
+    form = form or ("html" if output and output.suffix.lower() in _SUFFIXES["html"] else "markdown")
+    if output:
+        _check_output(output, form)
+    with open_bundle(path) as bundle:
+        verdict = _read_verdict(replayed, bundle.manifest) if replayed else _judged(bundle, python, [])
+        subject = Report(bundle.manifest, path.name, verdict, "replay" if replayed else "report")
+        text = render_page(subject, bundle.files, _this_machine(python)) if form == "html" else render_markdown(subject)
+    if output is None:
+        click.echo(text.encode(), nl=False)
+        return
+    try:
+        output.write_bytes(text.encode())
+    except OSError as error:
+        raise BadInputError(f"cannot write {output}: {error.strerror}. Choose another file with -o.") from error
+    progress.say(f"wrote {output}")
+
+
+def _check_output(output: Path, form: str) -> None:
+    if not os.access(output if output.exists() else output.parent, os.W_OK):
+        raise BadInputError(f"cannot write {output}. Create its folder, or choose another file with -o.")
+    if output.is_file() and output.stat().st_size and output.suffix.lower() not in _SUFFIXES[form]:
+        raise BadInputError(f"{output} exists and is not a {_SUFFIXES[form][0]} file. Choose another name with -o.")
+
+
+def _read_verdict(name: str, manifest: "Manifest") -> "Verdict":
+    from reprobundle.bundle import schema
+    from reprobundle.bundle.model.verdict import Verdict
+
+    shown, advice = "stdin" if name == "-" else name, "Give --verdict the stdout of `replay --json` on this bundle."
+    try:
+        with click.open_file(name, "rb") as source:
+            verdict = schema.decode(json.load(source), Verdict)
+    except (OSError, ValueError, RecursionError) as error:
+        raise BadInputError(f"{shown} does not hold a verdict ({error}). {advice}") from error
+    # A verdict does not name its bundle, but these give most mix-ups away.
+    files = {finding.file for finding in verdict.findings if finding.file}
+    other_script = manifest.command.script and files and files.isdisjoint(manifest.files)
+    if other_script or verdict.recorded_cause != (manifest.verdict.cause if manifest.verdict else None):
+        raise BadInputError(f"{shown} holds the verdict of another bundle. {advice}")
+    return verdict
+
+
+def _this_machine(python: str | None) -> "Environment | None":
+    """The page is worth having without it."""
+    from reprobundle.environment.survey import TIME_LIMIT, examine
+    from reprobundle.runtimes.host import HostRuntime, find_python
+
+    runtime = HostRuntime(find_python(python))
+    try:
+        with progress.step(f"looking at {runtime.name}"):
+            return examine(runtime, TIME_LIMIT).environment(set_variables=os.environ)
+    except BadInputError as error:
+        progress.say(f"the page will not compare environments: {error}")
+        return None

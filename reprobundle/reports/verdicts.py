@@ -1,0 +1,91 @@
+"""The parts of a verdict, in the words that every format uses."""
+
+from reprobundle.bundle.model.base import Layout
+from reprobundle.bundle.model.verdict import Cause, Finding, Trial, Verdict
+from reprobundle.reports.text import count
+
+TITLES: dict[Cause, str] = {
+    "environment": "The GPU stack is broken",
+    "crash": "An operator fails on valid inputs",
+    "kernel": "An operator gives wrong results",
+    "compiler": "torch.compile changes the results",
+    "unspecified": "The script relies on what PyTorch leaves open",
+    "rng": "The random draws differ",
+    "nondeterminism": "The GPU differs from itself",
+    "precision": "Lower precision explains the difference",
+    "rounding": "The script magnifies rounding",
+    "match": "The results agree",
+    "inconclusive": "No cause could be proved",
+}
+
+
+def headline(verdict: Verdict) -> str:
+    return f"Verdict: {verdict.cause} ({meaning(verdict)})"
+
+
+def meaning(verdict: Verdict) -> str:
+    if verdict.cause != "inconclusive" and verdict.exit_code == 125:
+        return "no GPU was checked"
+    return {0: "no defect", 1: "a defect", 125: "could not tell"}[verdict.exit_code]
+
+
+def particulars(verdict: Verdict) -> list[tuple[str, str]]:
+    """The labelled rows that bear out the leading finding. Some may be empty."""
+    lead = verdict.findings[0]
+    operator = lead.operator if lead.operator and lead.operator not in lead.summary else None
+    return [
+        ("Where", ", ".join(filter(None, (_place(lead), operator, lead.module and f"in {lead.module}")))),
+        ("Inputs", ", ".join(map(_layout, lead.inputs)) if verdict.exit_code == 1 else ""),
+        ("Proof", lead.proof),
+    ]
+
+
+def other_findings(verdict: Verdict) -> list[tuple[str, str]]:
+    return [("Also", f"{each.cause}{_place(each, ' at ')}: {each.summary}") for each in verdict.findings[1:]]
+
+
+def basis(verdict: Verdict, machine: str = "this machine") -> str:
+    """`machine` is where the verdict was reached."""
+    parts = [
+        {
+            "replayed": f"CPU and GPU runs on {machine}",
+            "recorded": "the reporter's GPU runs, judged again here",
+            "cpu-only": "CPU runs alone",
+        }[verdict.basis]
+    ]
+    if verdict.coverage:
+        parts.append(f"{verdict.coverage.audited:,} of {count(verdict.coverage.calls, 'operator call')} audited")
+    if verdict.reproduced is not None:
+        parts.append(f"the reporter's result is {'' if verdict.reproduced else 'NOT '}reproduced")
+    if verdict.recorded_cause not in (None, verdict.cause):
+        parts.append(f"the bundle itself says {verdict.recorded_cause}")
+    return "; ".join(parts)
+
+
+def stand_ins(verdict: Verdict, most: int) -> str:
+    listed = [f"{each.what} {each.used} for {each.recorded}" for each in verdict.substitutions[:most]]
+    more = len(verdict.substitutions) - len(listed)
+    return "; ".join([*listed, *([f"{more} more in --json"] if more else [])])
+
+
+def trial_in_words(trial: Trial) -> tuple[str, str]:
+    """What was changed, and which runs were compared: the two halves of the trial's name, sorted apart."""
+    runs, changes = zip(*(half.partition(" with ")[::2] for half in trial.name.split(" against ")), strict=True)
+    if len(set(changes)) == 1:
+        changed = f"With {changes[0]}" if changes[0] else "As written"
+    else:
+        changed = "; ".join(f"{run} with {change}" for run, change in zip(runs, changes, strict=True) if change)
+    return changed, " against ".join(runs)
+
+
+def gap_in_words(trial: Trial) -> str:
+    """Only floats have a gap. An integer, a NaN, a dtype or an ending differs outright."""
+    return "outright" if trial.gap is None else f"{trial.gap:.2g}"
+
+
+def _place(finding: Finding, prefix: str = "") -> str:
+    return f"{prefix}{finding.file}:{finding.line}" if finding.file else ""
+
+
+def _layout(layout: Layout) -> str:
+    return f"{layout.name} {layout.dtype}{layout.shape} strides {layout.strides}"
