@@ -9,11 +9,12 @@ from reprobundle.bundle.model.verdict import Trial
 
 BEYOND_MEASURE = 1e30
 _SUPERSCRIPTS = str.maketrans("-0123456789", "⁻⁰¹²³⁴⁵⁶⁷⁸⁹")
-_TOP, _BOTTOM = 30, 250  # of the plot's log scale
+_TOP, _BOTTOM = 44, 250  # of the plot's log scale
 _OFF_SCALE = 24  # below that lie exact results
 _SMALLEST_EXPONENT = -4
 _MOST_TICKS = 7
 _LISTED_MODULES = 8
+_NAMEABLE = 8  # percent of the run
 _SHADES = 4
 
 
@@ -50,6 +51,12 @@ class Band:
     name: str
     x: float
     width: float
+
+    @property
+    def short_name(self) -> str:
+        """The class, if the name ends with one in brackets, or else the end of the path."""
+        path, _, kind = self.name.partition(" (")
+        return kind.removesuffix(")") or ".".join(path.split(".")[-2:])
 
 
 @dataclass(frozen=True)
@@ -92,10 +99,9 @@ def plot(readings: list[Reading]) -> Plot:
 
 
 def _bands(points: list[Point]) -> list[Band]:
-    """Module paths are cut to the greatest depth at which most of the run still has room for its names."""
+    """Module paths are cut to the greatest depth at which most of the run has room for its names, if there is one."""
     edges = [0, *((one.x + other.x) / 2 for one, other in itertools.pairwise(points)), 100]
     paths = [(point.reading.module or "").split(".") for point in points]
-    bands: list[Band] = []
     for depth in range(min(max(map(len, paths)), 8), 0, -1):
         names = [".".join(path[:depth]) for path in paths]
         starts = [at for at, name in enumerate(names) if at == 0 or name != names[at - 1]]
@@ -104,9 +110,9 @@ def _bands(points: list[Point]) -> list[Band]:
             for start, end in itertools.pairwise([*starts, len(points)])
             if names[start]
         ]
-        if 2 * sum(band.width for band in bands if band.width >= 5) >= sum(band.width for band in bands):
-            break
-    return bands
+        if 2 * sum(band.width for band in bands if band.width >= _NAMEABLE) >= sum(band.width for band in bands):
+            return bands
+    return []
 
 
 def _worst_by_module(readings: list[Reading]) -> list[Reading]:
@@ -133,20 +139,19 @@ def heat_map(errors: ErrorMap) -> HeatMap | None:
     ratios = [ratio for row in errors.cells for ratio in row]
     if not ratios:
         return None
-    highest = max((ratio for ratio in ratios if ratio < BEYOND_MEASURE), default=0)
-    decades = max(math.ceil(math.log10(max(highest, 1)) / _SHADES), 1)
+    exponents = [math.ceil(math.log10(ratio)) for ratio in ratios if 1 < ratio < BEYOND_MEASURE] or [1]
+    decades = math.ceil((max(exponents) - min(exponents) + 1) / _SHADES)  # in one shade
+    base = max(max(exponents) - _SHADES * decades, 0)
 
     def shade(ratio: float) -> str:
         if not 1 < ratio < BEYOND_MEASURE:
             return "right" if ratio <= 1 else "unmeasured"
-        return f"wrong{math.ceil(math.log10(ratio) / decades)}"
+        return f"wrong{math.ceil((math.ceil(math.log10(ratio)) - base) / decades)}"
 
+    edges = [power_of_ten(base + n * decades) for n in range(_SHADES + 1)]
     meanings = {
         "right": "within the bound",
-        **{
-            f"wrong{n}": f"{power_of_ten((n - 1) * decades)} to {power_of_ten(n * decades)} times it"
-            for n in range(1, _SHADES + 1)
-        },
+        **{f"wrong{n}": f"{edges[n - 1]} to {edges[n]} times the bound" for n in range(1, _SHADES + 1)},
         "unmeasured": "beyond measure, such as NaN",
     }
     used = set(map(shade, ratios))
@@ -155,8 +160,8 @@ def heat_map(errors: ErrorMap) -> HeatMap | None:
     return HeatMap(
         shades=[[(shade(ratio), ratio) for ratio in row] for row in errors.cells],
         columns=columns,
-        width=columns * min(512 // columns, 48),
-        height=rows * min(384 // rows, 48),
+        width=columns * min(384 // columns, 48),
+        height=rows * min(320 // rows, 48),
         across=across,
         down=down,
         legend=[(name, meaning) for name, meaning in meanings.items() if name in used],

@@ -7,7 +7,7 @@ _BLANKS = "\u115f\u1160\u2800\u3164\uffa0"
 # A tensor's layout, a list of numbers and `name = value` each count as one word.
 _WORD = re.compile(r"(?:\w+ \w+\[[\d, ]*\] strides )?(?:\[[\d, -]*\]| = |\S)+")
 _ORDINARY = re.compile(
-    r"(?![0-9a-f]{7,}$)"  # GitHub links what looks like a commit
+    r"(?![0-9a-f]{7,}$|(?i:www)$)"  # GitHub links what looks like a commit or the start of an address
     r"(?:(?:\d+-)?[^\W\d_]+\d*(?:['-][^\W\d_]+)*|-?\d[\d,]*(?:\.\d+)?(?:e[+-]?\d+)?%?|)"
 )
 

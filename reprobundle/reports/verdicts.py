@@ -1,5 +1,7 @@
 """The parts of a verdict, in the words that every format uses."""
 
+import re
+
 from reprobundle.bundle.model.base import Layout
 from reprobundle.bundle.model.verdict import Cause, Finding, Trial, Verdict
 from reprobundle.reports.text import count
@@ -71,8 +73,12 @@ def stand_ins(verdict: Verdict, most: int) -> str:
 def trial_in_words(trial: Trial) -> tuple[str, str]:
     """What was changed, and which runs were compared: the two halves of the trial's name, sorted apart."""
     runs, changes = zip(*(half.partition(" with ")[::2] for half in trial.name.split(" against ")), strict=True)
-    if len(set(changes)) == 1:
-        changed = f"With {changes[0]}" if changes[0] else "As written"
+    fewest, most = min(changes, key=len), max(changes, key=len)
+    one_device = len({run.partition(" ")[0] for run in runs}) == 1
+    if one_device and fewest == most:
+        changed = f"Run again, with {most}" if most else "Run again"
+    elif not one_device and all(change in most for change in re.split(", | and ", fewest)):
+        changed = f"With {most}" if most else "As written"  # some changes apply to the GPU alone
     else:
         changed = "; ".join(f"{run} with {change}" for run, change in zip(runs, changes, strict=True) if change)
     return changed, " against ".join(runs)

@@ -1,0 +1,122 @@
+"""The issue text, as GitHub's own parser renders it."""
+
+import re
+from html.parser import HTMLParser
+
+import cmarkgfm
+import pytest
+from bundles import RECORDED
+from cmarkgfm.cmark import Options
+from hypothesis import example, given, settings
+from hypothesis import strategies as st
+from reporting import HOSTILE, manifest_data, plain_run, poisoned, report_of
+
+from reprobundle.reports.gfm import fence, prose, table_row
+from reprobundle.reports.markdown import render_markdown, write_beside
+from reprobundle.reports.text import printable
+
+# What GitHub acts on after parsing, anywhere but in code: mentions, references, commits, emoji and maths.
+ACTIVE = re.compile(r"[@#$]|\bGH-\d|:[\w+-]+:|(?<![\w.])[0-9a-f]{7,40}\b")
+FRAGMENTS = [*"`*_~|\\[]()<>&!#@:;.,-+=$'\" \n\t\r\x1b\u202e1aé", "```", "www.", "http://", "a.b", "amp", " = ", "<b>"]
+texts = st.lists(st.sampled_from(FRAGMENTS), max_size=14).map("".join)
+
+
+class Rendered(HTMLParser):
+    def __init__(self, markdown):
+        super().__init__()
+        self.tags, self.text, self.outside_code, self._in_code = [], "", "", False
+        self.feed(cmarkgfm.github_flavored_markdown_to_html(markdown, options=Options.CMARK_OPT_UNSAFE))
+
+    def handle_starttag(self, tag, attributes):
+        self._in_code |= tag == "code"
+        self.tags += [] if tag == "code" else [tag]
+
+    def handle_endtag(self, tag):
+        self._in_code &= tag != "code"
+
+    def handle_data(self, data):
+        self.text += data
+        self.outside_code += " " if self._in_code else data
+
+
+@settings(max_examples=400, derandomize=True, deadline=None, database=None)
+@given(texts)
+@example(HOSTILE)
+@example("1. not a list")
+def test_any_text_reads_the_same_in_a_paragraph_a_table_and_a_fence(text):
+    words = printable(text).split()
+    paragraph = Rendered(prose(text))
+    assert (paragraph.tags, paragraph.text.split()) == (["p"] * bool(words), words)
+    table = Rendered(f"| a | b |\n|---|---|\n{table_row(text, 'last')}")
+    assert table.tags == ["table", "thead", "tr", "th", "th", "tbody", "tr", "td", "td"]
+    assert table.text.split() == ["a", "b", *words, "last"]
+    assert not ACTIVE.search(paragraph.outside_code + table.outside_code)
+    block = Rendered(f"{fence(text)}\n\nafter")
+    assert (block.tags, block.text.split()) == (["pre", "p"], [*words, "after"])
+
+
+@pytest.mark.parametrize("length", [63, 80, 255, 300])
+def test_more_backticks_than_the_parser_counts_open_nothing(length):
+    for markdown in (prose(f"{'`' * length}@octocat"), fence(f"{'`' * length}\n@octocat")):
+        rendered = Rendered(markdown)
+        assert "@octocat" in rendered.text and not rendered.outside_code.strip()
+
+
+def test_hostile_text_in_every_field_changes_no_structure():
+    hostile, harmless = (Rendered(render_markdown(report_of(poisoned(text), text))) for text in (HOSTILE, "harmless"))
+    assert hostile.tags == harmless.tags
+    assert not ACTIVE.search(hostile.outside_code)
+    assert "<script>alert(1)</script>" in hostile.text and "\\x1b[2J \\u202e" in hostile.text
+    assert not re.search("[\x1b\u202e]", hostile.text)
+
+
+def test_the_sections_come_in_the_order_that_a_maintainer_reads_them():
+    text = render_markdown(report_of(manifest_data(RECORDED / "masked_attention_query_grad.zip")))
+    assert text.startswith("### Verdict: kernel (a defect)\n")
+    wanted = [
+        "#### Workaround",
+        "```text\ntorch.backends.cuda.enable_cudnn_sdp(False)\n```",
+        "#### Reproducer",
+        "reprobundle replay bundle.zip",
+        "**CPU**\n\n```text\nq non-finite gradient entries: 0\n",
+        "**GPU**\n\n```text\nq non-finite gradient entries: 40960\n",
+        "<details><summary>Environment</summary>",
+        "PyTorch version: ",
+    ]
+    positions = [text.index(each) for each in wanted]
+    assert positions == sorted(positions)
+
+
+@pytest.mark.parametrize("filler", ["word ", "@ ", "\x1b", "\U0001f600", "`" * 70 + "\n"])
+def test_a_report_fits_an_issue_whatever_the_bundle_holds_and_says_what_it_cut(filler):
+    text = render_markdown(report_of(poisoned(filler * (2_500 // len(filler)), copies=30)))
+    assert len(text.encode()) <= 60_000
+    assert text.startswith("### Verdict: kernel") and "Cut for length" in text and "PyTorch version" in text
+    assert Rendered(text).tags[-1] == "sub"  # no cut left a fence open
+
+
+def test_of_a_long_output_the_part_that_differs_is_kept():
+    data = manifest_data()
+    for side in ("cpu", "gpu"):
+        plain_run(data, side)["stdout"] = "損失は同じ\n" * 5_000 + f"only {side}s\n" + "the same\n" * 5_000
+    text = render_markdown(report_of(data))
+    assert "損失は同じ\nonly cpus\nthe same" in text and "損失は同じ\nonly gpus\nthe same" in text
+    assert len(re.findall(r"\[[\d,]+ characters cut\]", text)) == 4
+
+
+def test_a_capture_with_no_verdict_still_gets_its_text(tmp_path):
+    data = manifest_data()
+    data.update(verdict=None, runs=data["runs"][:1])
+    path = write_beside(report_of(data).manifest, tmp_path / "script.repro.zip")
+    text = path.read_text()
+    assert path.name == "script.repro.md" and text.startswith("### No verdict yet")
+    assert "reprobundle replay script.repro.zip" in text and "**GPU**" in text and "**CPU**" not in text
+
+
+def test_a_capture_replaces_its_earlier_text_but_no_other_file(tmp_path, capsys):
+    manifest = report_of(manifest_data()).manifest
+    (tmp_path / "README.md").write_text("mine")
+    paths = {write_beside(manifest, tmp_path / "README.zip") for _ in range(2)}
+    assert paths == {tmp_path / "README.report.md"} and (tmp_path / "README.md").read_text() == "mine"
+    assert write_beside(manifest, tmp_path / "gone/bundle.zip") is None
+    assert "cannot write" in capsys.readouterr().err
