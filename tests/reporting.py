@@ -41,9 +41,27 @@ def plain_run(data, side):
     return next(run for run in data["runs"] if run["experiment"]["side"] == side)
 
 
+def with_reproducer(data, elements=4):
+    numbers = {"shape": [elements], "numbers": [f"{number}.5" for number in range(elements)]}
+    tensor = {"dtype": "float32", "shape": [elements], "strides": [1], "values": numbers}
+    reproducer = {
+        "operator": data["verdict"]["operator"],
+        "device": "gpu",
+        "failure": "raises",
+        "torch": "2.8.0",
+        "architecture": "gfx942",
+        "function": "ops.aten.relu.default",
+        "arguments": {"self": {"tensor": tensor}},
+        "positional": 1,
+        "library_line": "MIOpenDriver pool -n 2",
+    }
+    return {**data, "reproducers": [reproducer]}
+
+
 def poisoned(text, copies=1):
     """A manifest with `text` in every free field that a report shows, and `copies` of every list's items."""
-    data = manifest_data()
+    data = with_reproducer(manifest_data())
+    data["reproducers"][0]["variables"] = {"MIOPEN_FIND_MODE": text}
     verdict, environment = data["verdict"], data["environment"]
     finding = verdict["findings"][0]
     finding.update(dict.fromkeys(("summary", "proof", "advice", "module", "file"), text))

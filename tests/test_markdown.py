@@ -9,8 +9,9 @@ from bundles import RECORDED
 from cmarkgfm.cmark import Options
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
-from reporting import HOSTILE, manifest_data, plain_run, poisoned, report_of
+from reporting import HOSTILE, manifest_data, plain_run, poisoned, report_of, with_reproducer
 
+from reprobundle.minimize.script import script_for
 from reprobundle.reports.gfm import fence, prose, table_row
 from reprobundle.reports.markdown import render_markdown, write_beside
 from reprobundle.reports.text import printable
@@ -93,6 +94,22 @@ def test_a_report_fits_an_issue_whatever_the_bundle_holds_and_says_what_it_cut(f
     assert len(text.encode()) <= 60_000
     assert text.startswith("### Verdict: kernel") and "Cut for length" in text and "PyTorch version" in text
     assert Rendered(text).tags[-1] == "sub"  # no cut left a fence open
+
+
+@pytest.mark.parametrize(("elements", "fits"), [(4, True), (4_000, True), (20_000, False)])
+def test_a_reproducer_is_given_whole_or_not_at_all(elements, fits):
+    report = report_of(with_reproducer(manifest_data(), elements))
+    text = render_markdown(report)
+    assert len(text.encode()) <= 60_000
+    assert (script_for(report.manifest.reproducers[0]) in Rendered(text).text) == ("```python" in text) == fits
+    assert ("```sh\nMIOpenDriver pool -n 2\n```" in text) == fits
+    assert ("reprobundle minimize bundle.zip -o repro.py" in text) != fits
+
+
+def test_a_reproducer_for_an_operator_that_the_verdict_does_not_accuse_is_left_out():
+    data = with_reproducer(manifest_data())
+    data["reproducers"][0]["operator"] = "aten.mm.default"
+    assert "```python" not in render_markdown(report_of(data))
 
 
 def test_of_a_long_output_the_part_that_differs_is_kept():

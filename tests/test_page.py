@@ -5,9 +5,10 @@ import re
 import pytest
 from bundles import RECORDED, accusations
 from playwright.sync_api import sync_playwright
-from reporting import HOSTILE, POOLING, manifest_data, plain_run, poisoned, program, report_of
+from reporting import HOSTILE, POOLING, manifest_data, plain_run, poisoned, program, report_of, with_reproducer
 
 from reprobundle.bundle.read import open_bundle
+from reprobundle.minimize.script import script_for
 from reprobundle.reports.page import render_page
 
 OFFLINE = ["--disable-gpu", "--disable-quic", "--disable-background-networking", "--disable-component-update"]
@@ -136,6 +137,13 @@ def test_the_first_token_that_differs_is_marked_in_texts_side_by_side(show, cpu,
     assert texts(page, "mark.first") == first
     left, right = (page.locator(side).bounding_box() for side in ("#cpu", "#gpu"))
     assert left["y"] == right["y"] and left["x"] < right["x"]
+
+
+def test_the_reproducer_can_be_copied_as_it_is(show):
+    data = with_reproducer(manifest_data(), elements=100)
+    page = show(data)
+    assert texts(page, ".script") == [script_for(report_of(data).manifest.reproducers[0])]
+    assert "MIOpenDriver pool -n 2" in texts(page, "#reproducer pre") and fits_a_phone(page)
 
 
 def test_what_differs_between_the_two_machines_is_marked(show):

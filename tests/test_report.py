@@ -33,7 +33,7 @@ def test_the_stored_verdict_is_not_repeated_and_no_code_runs(workspace, tmp_path
 def test_an_accusation_without_evidence_is_reported_as_a_claim(workspace, tmp_path):
     bundle = rewrite(POOLING, tmp_path / "bundle.zip", lambda data, members: accusations(data)[0].update(evidence=None))
     done = workspace.run("report", bundle, "--format", "markdown")
-    assert done.stdout.startswith("### Verdict: inconclusive (could not tell)") and "```python" not in done.stdout
+    assert done.stdout.startswith("### Verdict: inconclusive (could not tell)") and "reporter's audit" in done.stdout
 
 
 def test_what_a_script_prints_is_plain_text_in_all_three_formats(workspace):

@@ -5,6 +5,7 @@ from pathlib import Path
 
 from reprobundle import __version__, progress
 from reprobundle.bundle.model.manifest import Manifest
+from reprobundle.bundle.model.reproducer import Reproducer
 from reprobundle.bundle.model.verdict import Verdict
 from reprobundle.reports import machines, verdicts
 from reprobundle.reports.gfm import fence, prose, table_row
@@ -16,6 +17,7 @@ from reprobundle.reports.text import clipped, count
 _MOST_BYTES = 60_000
 _SIGNATURE = "<sub>Written by reprobundle"
 _MOST_IN_A_LINE = 500
+_LONG_SCRIPT = 4_000
 
 
 def render_markdown(report: Report) -> str:
@@ -104,12 +106,26 @@ def _workaround(verdict: Verdict) -> list[str]:
 
 
 def _reproducer(report: Report, room: int) -> list[str]:
-    commands = [report.command, report.replay_command]
+    """A script that is cut would not run, so one that does not fit is left out whole."""
     whole = [
         "The bundle holds the whole script with its inputs. The first line is what was run, and the second replays it.",
-        *_listing(commands, 2_500, "command"),
+        *_listing([report.command, report.command_to("replay")], 2_500, "command"),
     ]
-    return ["#### Reproducer", *whole]
+    scripts = [_script(*each) for each in report.reproducers]
+    kept = _fitting(scripts, room - _size(whole) - 3_000)
+    if len(kept) < len(scripts):
+        kept.append(f"*Cut for length: {count(len(scripts) - len(kept), 'reproducer')}. This writes one:*")
+        kept += _listing([report.command_to("minimize", "-o", "repro.py")], 2_500, "command")
+    return ["#### Reproducer", *kept, *whole]
+
+
+def _script(reproducer: Reproducer, script: str) -> str:
+    blocks = [fence(script, "python")]
+    if len(script) > _LONG_SCRIPT:
+        blocks = _folded(f"A script of {count(len(script), 'character')}, with its inputs", blocks)
+    if reproducer.library_line:
+        blocks += ["The same call in AMD's library alone:", fence(reproducer.library_line, "sh")]
+    return "\n\n".join([prose(f"One call of {reproducer.operator}, which needs only torch:"), *blocks])
 
 
 def _outputs(report: Report) -> list[str]:

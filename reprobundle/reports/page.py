@@ -7,7 +7,6 @@ from pathlib import Path
 from typing import Any
 
 import jinja2
-from markupsafe import Markup
 
 from reprobundle import __version__
 from reprobundle.bundle.model.audit import Observation, Watch
@@ -50,7 +49,7 @@ def render_page(report: Report, files: Path, here: Environment | None) -> str:
             maps=_maps(manifest, guilty),
             outputs=outputs(manifest),
             here=here,
-            style=Markup(style),
+            style=style,
             style_hash=base64.b64encode(hashlib.sha256(style.encode()).digest()).decode(),
         )
     )

@@ -5,7 +5,10 @@ from dataclasses import dataclass
 from typing import Literal
 
 from reprobundle.bundle.model.manifest import Manifest
+from reprobundle.bundle.model.reproducer import Reproducer
 from reprobundle.bundle.model.verdict import Verdict
+from reprobundle.diagnosis.verdict import DEFECTS
+from reprobundle.minimize.script import script_for
 from reprobundle.reports import verdicts
 
 Origin = Literal["capture", "report", "replay"]
@@ -33,9 +36,18 @@ class Report:
             ["python", *([command.script] if command.script else ["-m", command.module or ""]), *command.arguments]
         )
 
+    def command_to(self, *arguments: str) -> str:
+        """A reprobundle command on this bundle."""
+        name = f"./{self.bundle_name}" if self.bundle_name.startswith("-") else self.bundle_name
+        return shlex.join(["reprobundle", arguments[0], name, *arguments[1:]])
+
     @property
-    def replay_command(self) -> str:
-        return shlex.join(["reprobundle", "replay", *(["--"] * self.bundle_name.startswith("-")), self.bundle_name])
+    def reproducers(self) -> list[tuple[Reproducer, str]]:
+        """Each with its script, in the order of the findings. One for an operator that was cleared is left out."""
+        findings = self.verdict.findings if self.verdict else []
+        stored = {each.operator: each for each in reversed(self.manifest.reproducers)}
+        accused = dict.fromkeys(each.operator for each in findings if each.cause in DEFECTS)
+        return [(stored[operator], script_for(stored[operator])) for operator in accused if operator in stored]
 
     @property
     def grounds(self) -> list[tuple[str, str]]:
