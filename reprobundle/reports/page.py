@@ -77,9 +77,10 @@ def _visible(value: Any) -> Any:
 
 def _source(finding: Finding, manifest: Manifest, files: Path) -> list[tuple[int, str]]:
     """The numbered lines around the finding's own."""
-    if finding.file is None or finding.file not in manifest.files or finding.line is None:
+    path = files / (finding.file or "")
+    if finding.file not in manifest.files or not path.is_file() or finding.line is None:
         return []
-    lines = (files / finding.file).read_text(encoding="utf-8-sig", errors="replace").rstrip().split("\n")
+    lines = path.read_text(encoding="utf-8-sig", errors="replace").rstrip().split("\n")
     return [(number, text) for number, text in enumerate(lines, 1) if abs(number - finding.line) <= _LINES_AROUND]
 
 
