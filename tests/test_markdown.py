@@ -121,6 +121,12 @@ def test_of_a_long_output_the_part_that_differs_is_kept():
     assert len(re.findall(r"\[[\d,]+ characters cut\]", text)) == 4
 
 
+def test_the_command_is_given_with_its_input_and_its_cut():
+    data = manifest_data()
+    data["command"].update(arguments=["a b"], stdin="in.txt", steps=3)
+    assert ".py 'a b' < in.txt  # cut after 3 optimizer steps\n" in render_markdown(report_of(data))
+
+
 def test_a_capture_with_no_verdict_still_gets_its_text(tmp_path):
     data = manifest_data()
     data.update(verdict=None, runs=data["runs"][:1])

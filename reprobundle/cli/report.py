@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 import click
 
 from reprobundle import progress
-from reprobundle.cli.options import bundle_argument
+from reprobundle.cli.options import bundle_argument, companion_option
 from reprobundle.cli.replay import _judged
 from reprobundle.errors import BadInputError
 
@@ -36,10 +36,13 @@ _SUFFIXES = {"markdown": (".md", ".markdown", ".txt"), "html": (".html", ".htm")
     help="Report on your own replay: the output of replay --json, or - to read it from stdin.",
 )
 @click.option("--python", metavar="EXE", help="The interpreter whose torch judges the evidence.")
-def report(path: Path, form: str | None, output: Path | None, replayed: str | None, python: str | None) -> None:
+@companion_option
+def report(
+    path: Path, form: str | None, output: Path | None, replayed: str | None, python: str | None, companion: Path | None
+) -> None:
     """Write the text for an issue, or a page to look at.
 
-    Runs none of the bundle's code. The verdict is reached again, as by replay --no-exec.
+    BUNDLE is a path or a link. Runs none of the bundle's code. The verdict is reached again, as by replay --no-exec.
     """
     from reprobundle.bundle.read import open_bundle
     from reprobundle.reports.markdown import render_markdown
@@ -49,7 +52,7 @@ def report(path: Path, form: str | None, output: Path | None, replayed: str | No
     form = form or ("html" if output and output.suffix.lower() in _SUFFIXES["html"] else "markdown")
     if output:
         _check_output(output, form)
-    with open_bundle(path) as bundle:
+    with open_bundle(path, companion, with_files=form == "html") as bundle:
         verdict = _read_verdict(replayed, bundle.manifest) if replayed else _judged(bundle, python, [])
         subject = Report(bundle.manifest, path.name, verdict, "replay" if replayed else "report")
         text = render_page(subject, bundle.files, _this_machine(python)) if form == "html" else render_markdown(subject)

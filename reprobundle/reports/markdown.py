@@ -108,7 +108,7 @@ def _workaround(verdict: Verdict) -> list[str]:
 def _reproducer(report: Report, room: int) -> list[str]:
     """A script that is cut would not run, so one that does not fit is left out whole."""
     whole = [
-        "The bundle holds the whole script with its inputs. The first line is what was run, and the second replays it.",
+        report.whole_script,
         *_listing([report.command, report.command_to("replay")], 2_500, "command"),
     ]
     scripts = [_script(*each) for each in report.reproducers]

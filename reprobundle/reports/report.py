@@ -10,6 +10,7 @@ from reprobundle.bundle.model.verdict import Verdict
 from reprobundle.diagnosis.verdict import DEFECTS
 from reprobundle.minimize.script import script_for
 from reprobundle.reports import verdicts
+from reprobundle.reports.text import count
 
 Origin = Literal["capture", "report", "replay"]
 _MACHINES: dict[Origin, str] = {
@@ -32,9 +33,20 @@ class Report:
     @property
     def command(self) -> str:
         command = self.manifest.command
-        return shlex.join(
-            ["python", *([command.script] if command.script else ["-m", command.module or ""]), *command.arguments]
+        target = [command.script] if command.script else ["-m", command.module or ""]
+        return " ".join(
+            [
+                shlex.join(["python", *target, *command.arguments]),
+                *([f"< {shlex.quote(command.stdin)}"] if command.stdin else []),
+                *([f" # cut after {count(command.steps, 'optimizer step')}"] if command.steps else []),
+            ]
         )
+
+    @property
+    def whole_script(self) -> str:
+        """What introduces `command` and the replay's."""
+        holds = "bundle and its companion file hold" if self.manifest.companion else "bundle holds"
+        return f"The {holds} the script with its inputs. The first line is what was run, and the second replays it."
 
     def command_to(self, *arguments: str) -> str:
         """A reprobundle command on this bundle."""
