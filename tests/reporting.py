@@ -9,6 +9,7 @@ import pytest
 from bundles import RECORDED
 
 from reprobundle.bundle.model.manifest import Manifest
+from reprobundle.bundle.model.runs import Experiment
 from reprobundle.reports.report import Report
 
 POOLING = RECORDED / "avg_pool_channels_last_grad.zip"
@@ -38,7 +39,7 @@ def report_of(data, name="bundle.zip"):
 
 
 def plain_run(data, side):
-    return next(run for run in data["runs"] if run["experiment"]["side"] == side)
+    return next(run for run in data["runs"] if msgspec.convert(run["experiment"], Experiment) == Experiment(side))
 
 
 def with_reproducer(data, elements=4):

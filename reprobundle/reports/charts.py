@@ -160,7 +160,7 @@ def heat_map(errors: ErrorMap) -> HeatMap | None:
     return HeatMap(
         shades=[[(shade(ratio), ratio) for ratio in row] for row in errors.cells],
         columns=columns,
-        width=columns * min(384 // columns, 48),
+        width=columns * min(320 // columns, 48),
         height=rows * min(320 // rows, 48),
         across=across,
         down=down,
