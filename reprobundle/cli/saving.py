@@ -72,6 +72,7 @@ def destination(name: str, output: Path | None, max_size: int | None, secrets: "
 
 def announce(manifest: "Manifest", saved: "Destination") -> None:
     from reprobundle.reports.contents import render_contents, what_it_reveals
+    from reprobundle.reports.markdown import write_beside
     from reprobundle.reports.terminal import render_verdict, table
     from reprobundle.reports.text import printable, size
 
@@ -89,4 +90,6 @@ def announce(manifest: "Manifest", saved: "Destination") -> None:
         how = f"GitHub takes attachments under {size(limits.ATTACHMENT)}, so share a link to it."
     if manifest.companion:
         how += f"\nShare {manifest.companion.name} too, by a link. Without it the runs can be judged, not repeated."
+    if text := write_beside(manifest, output):
+        how += f"\nPaste {printable(str(text))} as the issue's text."
     click.echo(f"\n{how}\nA maintainer runs: reprobundle replay {printable(shlex.quote(output.name))}", err=True)

@@ -96,6 +96,8 @@ COMPOSITES_THAT_MUTATE = ("batch_norm", "instance_norm")
 # They replace every element of `self` without reading it.
 OVERWRITERS = _names("bernoulli cauchy copy exponential fill geometric log_normal normal random uniform zero")
 SCRATCH_ARGUMENTS = ("noise", "reserve", "reserveSpace", "weight_buf", "workspace")
+# Fused optimizers read these as float32, whatever the type of the parameters.
+FLOAT32_ARGUMENTS = ("found_inf", "grad_scale", "lr", "state_steps")
 MASK_ARGUMENTS = ("attn_bias", "attn_mask")
 _RANDOM = _names("native_dropout rand rand_like randint randint_like randn randn_like randperm")
 

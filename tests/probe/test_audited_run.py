@@ -1,5 +1,8 @@
 """The audit, on whole scripts."""
 
+import pytest
+import torch
+
 TRAINING = """
     import torch
     from torch import nn
@@ -72,3 +75,24 @@ def test_the_birth_of_the_first_nan_is_noted(probe):
     assert [(event["operator"], event["place"]["line"]) for event in run.events("observed", kind="nan")] == [
         ("aten.log.default", 3)
     ]
+
+
+@pytest.mark.skipif(not hasattr(torch.amp, "GradScaler"), reason="this torch scales gradients on a GPU alone")
+def test_the_gradient_scaler_is_audited_as_it_grows_and_backs_off(probe):
+    run = probe(
+        """
+        import torch
+        weight = torch.nn.Parameter(torch.ones(5))
+        for optimizer in (torch.optim.SGD([weight], 0.1), torch.optim.AdamW([weight], fused=True)):
+            scaler = torch.amp.GradScaler("cpu", init_scale=100.0, growth_interval=2)
+            for factor in (1, 2, torch.inf, 3):
+                optimizer.zero_grad()
+                scaler.scale((weight * factor).sum()).backward()
+                scaler.step(optimizer)
+                scaler.update()
+                print(scaler.get_scale())
+        """,
+        instrument="audit",
+    )
+    assert run.stdout.split() == ["100.0", "200.0", "100.0", "100.0"] * 2, run.stderr
+    assert run.events("observed", kind="wrong") == run.events("observed", kind="unaudited") == []

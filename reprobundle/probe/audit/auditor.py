@@ -52,7 +52,7 @@ class Auditor:
         self._screens = not (plan.has("unscreened") or self._rounds_exactly)
         self._schedule = Schedule()
         self._screen = Screen(self._worker)
-        self._confirmed: Counter[Hashable] = Counter()
+        self._confirmed: dict[Hashable, list[float]] = {}
         self._repeated: Counter[Any] = Counter()
         self._details: dict[tuple[str, str], str] = {}
         self._faults = 0
@@ -93,8 +93,8 @@ class Auditor:
             self._ledger.note("unaudited", sighting, _NOT_DENSE)
             return returned
         judgement = self._screen.clear(call, key)
-        if judgement is None and self._confirmed[key] >= _MOST_CONFIRMATIONS:
-            self._ledger.count_audited(sighting, BEYOND_MEASURE)
+        if judgement is None and len(self._confirmed.get(key, ())) >= _MOST_CONFIRMATIONS:
+            self._ledger.count_audited(sighting, min(self._confirmed[key]))
             self._ledger.note("wrong", sighting, self._details[sighting.operator, sighting.device])
         elif judgement is None:
             self._confirm(call, sighting, key)
@@ -113,7 +113,7 @@ class Auditor:
         if judgement.kind == "ok":
             self._screen.learn(live, key, judgement)
         elif judgement.kind == "wrong" and not judgement.blames_cpu:
-            self._confirmed[key] += 1
+            self._confirmed.setdefault(key, []).append(_times_bound(judgement))
 
     def _screen_repeat(self, call: Call, sighting: Sighting, key: Hashable, names: tuple[str, ...]) -> None:
         """As `_check_repeats`, on the device."""

@@ -7,7 +7,7 @@ from typing import Any, Callable
 import torch
 
 from ..calls import Arguments, Outputs, outputs_of
-from ..operators import OWN_DTYPE, WORKSPACES, Kind
+from ..operators import FLOAT32_ARGUMENTS, OWN_DTYPE, WORKSPACES, Kind
 from ..tensors import is_inexact, map_tensors, tensors_in
 from .definitions import DEFINITIONS, EQUIVALENTS
 from .subject import Call
@@ -36,7 +36,9 @@ def widened(call: Call, alter: Alteration | None = None, floats: torch.dtype = t
 
     arguments = map_tensors(widen, call.arguments)
     for name, value in arguments.items():
-        if isinstance(value, torch.dtype) and not keep_dtype:
+        if name in FLOAT32_ARGUMENTS and operator.name.startswith("_fused_"):
+            arguments[name] = map_tensors(torch.Tensor.float, value)
+        elif isinstance(value, torch.dtype) and not keep_dtype:
             arguments[name] = wide_dtype(value, floats)
     first = next(iter(call.outputs.values()), None)
     is_factory = next(tensors_in(arguments), None) is None

@@ -3,7 +3,16 @@
 Each takes the operator's arguments by name and returns its outputs in order, with None for those not judged.
 """
 
-from . import attention, layers, normalisation, recurrent
+from . import attention, layers, normalisation, recurrent, scaling
 from .registry import DEFINITIONS, EQUIVALENTS, NoReferenceError
 
-__all__ = ["DEFINITIONS", "EQUIVALENTS", "NoReferenceError", "attention", "layers", "normalisation", "recurrent"]
+__all__ = [
+    "DEFINITIONS",
+    "EQUIVALENTS",
+    "NoReferenceError",
+    "attention",
+    "layers",
+    "normalisation",
+    "recurrent",
+    "scaling",
+]
