@@ -4,8 +4,8 @@
 
 Each fault is planted in a copy of the output. "halved" halves one element, picked at random among those that are
 finite and not zero; "largest halved" picks the largest; "rounded" rounds a float32 output to float16, where that
-changes it. torch.testing.assert_close is given the same faults, against the unspoiled output. So is the
-screen, which large and repeated calls get first, once it has seen the unspoiled call.
+changes it. torch.testing.assert_close is given the same faults, against the unspoiled output. With
+--screen, so is the screen that large and repeated calls get first, once it has seen the unspoiled call.
 """
 
 import argparse
@@ -150,8 +150,7 @@ def score(job: tuple[int, argparse.Namespace]) -> tuple[Counter, list[str]]:
                 accused.append(
                     f"{info.name} {dtype_name} {call.operator.full_name} {shapes} {json.dumps(judgement.fault)}"
                 )
-            # A GPU may be poisoned by a call whose arguments are all moved to it, if some belong on the host.
-            screened = bool(judgement.reference) and not call.operator.name.startswith(("_pack", "_cudnn", "miopen"))
+            screened = options.screen and bool(judgement.reference)
             sieve = Sieve(WORKER)
             if screened:
                 counts["screened"] += 1
@@ -175,6 +174,7 @@ def main() -> None:
     parser.add_argument("--jobs", type=int, default=1)
     parser.add_argument("--samples", type=int, default=4, help="for each operator and dtype")
     parser.add_argument("--only", nargs="+", metavar="NAME")
+    parser.add_argument("--screen", action="store_true")
     options = parser.parse_args()
     # The jiterator entries are not ATen operators.
     jobs = [
@@ -195,7 +195,8 @@ def main() -> None:
     print(f"{len(accused)} of {counts['outputs']:,} outputs accused")
     shares = [(f"{kind} caught{by}", f"{kind} planted") for kind in FAULTS for by in RULES]
     for part, whole in (("with a reference", "calls"), ("cleared by the screen", "screened"), *shares):
-        print(f"{part}: {counts[part]:,} of {counts[whole]:,} ({counts[part] / max(counts[whole], 1):.2%})")
+        if options.screen or "screen" not in part:
+            print(f"{part}: {counts[part]:,} of {counts[whole]:,} ({counts[part] / max(counts[whole], 1):.2%})")
 
 
 if __name__ == "__main__":
