@@ -1,0 +1,176 @@
+import copy
+import itertools
+import re
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+from click.core import ParameterSource
+
+from reprobundle import progress
+from reprobundle.cli.replay import _refuse_idle_options, replay
+from reprobundle.errors import BadInputError, NoEngineError
+from reprobundle.matrix import labels
+
+if TYPE_CHECKING:
+    from reprobundle.matrix.session import Machines
+
+_AXES = ("torch", "base_image", "python")
+_FILE = click.Path(dir_okay=False, writable=True, path_type=Path)
+
+
+def _passed_on(original: click.Option) -> click.Option:
+    """The same option, whose value is checked as `replay` will check it, and left as text."""
+
+    def checked(value: str) -> str:
+        original.type.convert(value, original, click.get_current_context())
+        return value
+
+    option = copy.copy(original)
+    if not (option.is_flag or isinstance(option.type, click.Choice)):
+        option.type = click.types.convert_type(checked)
+    if option.name in _AXES:
+        option.multiple = True
+        option.help = f"{option.help} Repeat it for more columns."
+    return option
+
+
+_REPLAY_OPTIONS = [
+    _passed_on(each) for each in replay.params if isinstance(each, click.Option) and each.name != "as_json"
+]
+
+
+def _machine(value: str) -> str:
+    labels.selector(value)
+    return value
+
+
+def _address(value: str) -> str:
+    if not re.fullmatch(r"auto|(ray://)?([\w.-]+|\[[0-9a-f:]+\]):\d{1,5}", value):
+        raise ValueError(f"{value!r} is not HOST:PORT, ray://HOST:PORT or auto.")
+    return value
+
+
+@click.command(params=[*_REPLAY_OPTIONS])
+@click.argument("paths", metavar="BUNDLE...", nargs=-1, required=True, type=click.Path(exists=True, path_type=Path))
+@click.option("--json", "as_json", is_flag=True, help="Print JSON in place of the table.")
+@click.option("--markdown", metavar="FILE", type=_FILE, help="Also write the table as Markdown.")
+@click.option("--junit", metavar="FILE", type=_FILE, help="Also write JUnit XML.")
+@click.option("--fresh", is_flag=True, help="Run every cell again, even those that an earlier run finished.")
+@click.option("--jobs", metavar="N", type=click.IntRange(min=1), help="Cells at a time on this machine. By default 1.")
+@click.option("--ray", "address", metavar="ADDRESS", type=_address, help="Run the cells on this Ray cluster.")
+@click.option(
+    "--on",
+    metavar="LABEL",
+    type=_machine,
+    multiple=True,
+    help="With --ray: a chip (gfx942), a model (H100) or KEY=VALUE. Repeat it for more columns.",
+)
+@click.option(
+    "--gpu-count",
+    metavar="N",
+    type=click.IntRange(min=0),
+    help="With --ray: GPUs for each cell. By default 1, or 0 if the column's workers have none.",
+)
+@click.option(
+    "--wait",
+    metavar="S",
+    type=click.FloatRange(min=0),
+    help="With --ray: how long a column may be without a worker. By default 20 seconds.",
+)
+def matrix(
+    paths: tuple[Path, ...],
+    as_json: bool,
+    markdown: Path | None,
+    junit: Path | None,
+    fresh: bool,
+    jobs: int | None,
+    address: str | None,
+    on: tuple[str, ...],
+    gpu_count: int | None,
+    wait: float | None,
+    **given: Any,
+) -> int:
+    """Replay bundles, or folders of them, over torch versions, images and machines.
+
+    Exits 1 if any cell has a defect, else 2 for a bad bundle, else 125 if any cell could not run or tell, else 0.
+    """
+    import msgspec
+
+    from reprobundle.bundle.model.matrix import Column
+    from reprobundle.matrix.session import bundles_in, run_matrix
+    from reprobundle.reports.matrix import render_markdown, render_table
+    from reprobundle.reports.matrix_junit import render_junit
+
+    if address is None and (on or gpu_count is not None or wait is not None):
+        raise click.UsageError("--on, --gpu-count and --wait need --ray ADDRESS.")
+    if address and jobs:
+        raise click.UsageError("Ray decides how many cells run at a time, so --jobs cannot go with --ray.")
+    for file in filter(None, (markdown, junit)):
+        if not file.parent.is_dir():
+            raise BadInputError(f"cannot write {file}: its folder does not exist. Create it, or choose another.")
+    bundles = bundles_in(paths)
+    options = _replay_options(given, on_ray=address is not None)
+    axes = [given[name] if _is_typed(name) else () for name in _AXES]
+    columns = [
+        Column(*values) for values in itertools.product(*(dict.fromkeys(each) or [None] for each in (*axes, on)))
+    ]
+    machines = _machines(address, jobs or 1, 0 if "--no-exec" in options else gpu_count, 20 if wait is None else wait)
+
+    result = run_matrix(bundles, columns, options, machines, fresh)
+    click.echo(msgspec.json.format(msgspec.json.encode(result), indent=1) if as_json else render_table(result))
+    for target, render in ((markdown, render_markdown), (junit, render_junit)):
+        if target:
+            try:
+                target.write_text(render(result), encoding="utf-8")
+            except OSError as error:
+                raise BadInputError(f"cannot write {target}: {error.strerror}. Finished cells are kept.") from error
+    return result.exit_code
+
+
+def _is_typed(name: str | None) -> bool:
+    """A variable describes a machine, so each cell reads it from the machine that it runs on."""
+    return click.get_current_context().get_parameter_source(name or "") is ParameterSource.COMMANDLINE
+
+
+def _replay_options(given: dict[str, Any], on_ray: bool) -> dict[str, str | bool]:
+    """Those that every cell shares. They always say where the code runs, so that no cell quietly runs none."""
+    runtime, no_exec = given["runtime"], given["no_exec"]
+    if no_exec and (runtime or given["require_gpu"]):
+        raise click.UsageError("--no-exec runs nothing, so it cannot go with --runtime or --require-gpu.")
+    _refuse_idle_options(None if no_exec else runtime or "docker")
+    typed = [each for each in _REPLAY_OPTIONS if _is_typed(each.name)]
+    options = {max(each.opts, key=len): given[each.name or ""] for each in typed if each.name not in _AXES}
+    if no_exec:
+        return options
+    if runtime in (None, "docker") and not on_ray and (problem := _engine_problem()):
+        advice = "Start one or set DOCKER_HOST. If you trust the bundles, --runtime venv or host runs them here."
+        if runtime or given["require_gpu"] or given["torch"] or _is_typed("base_image"):
+            raise NoEngineError(f"{problem}. {advice}")
+        progress.say(f"These are the verdicts of --no-exec, since {problem}. {advice}")
+        return {"--no-exec": True}
+    if given["python"] and runtime in (None, "docker"):
+        raise click.UsageError("A container cannot use --python EXE. Give --python-version, or another --runtime.")
+    return {"--runtime": "docker", **options}
+
+
+def _engine_problem() -> str | None:
+    from reprobundle.runtimes.containers.engine import connect
+
+    try:
+        connect().close()
+    except NoEngineError as error:
+        return str(error)
+    return None
+
+
+def _machines(address: str | None, jobs: int, gpu_count: int | None, wait: float) -> "Machines":
+    if address is None:
+        from reprobundle.matrix.local import ThisMachine
+
+        return ThisMachine(jobs)
+    try:
+        from reprobundle.matrix.cluster import Cluster
+    except ModuleNotFoundError as error:
+        raise BadInputError(f"--ray needs the ray extra ({error}). Install reprobundle with [ray].") from error
+    return Cluster(address, gpu_count, wait)

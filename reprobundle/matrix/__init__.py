@@ -1,0 +1,1 @@
+"""Replay bundles over torch versions, images and machines."""

@@ -1,0 +1,100 @@
+"""What a replay comes to as a cell. A table is read as "this torch on this chip", so it must not credit either with
+what only the reporter's machine showed."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from reprobundle.bundle.model.environment import Environment
+from reprobundle.bundle.model.matrix import Cell, CellOutcome
+from reprobundle.bundle.model.verdict import Verdict
+from reprobundle.environment.substitutions import describe_gpu
+from reprobundle.errors import EXIT_BAD_INPUT, EXIT_DEFECT, EXIT_NO_DEFECT, EXIT_UNKNOWN
+from reprobundle.matrix.own_runs import needs_gpu, same_release, used
+from reprobundle.matrix.replaying import NotRun, Replayed, Request, could_not_test
+
+_EXIT_CODES: dict[CellOutcome, Literal[0, 1, 125]] = {
+    "defect": EXIT_DEFECT,
+    "recorded-defect": EXIT_DEFECT,
+    "not-reproduced": EXIT_NO_DEFECT,
+    "no-defect": EXIT_NO_DEFECT,
+    "unknown": EXIT_UNKNOWN,
+}
+
+
+@dataclass(frozen=True)
+class Reporter:
+    """The little of a bundle's environment that its cells need."""
+
+    torch: str
+    gpu: str
+
+    @classmethod
+    def of(cls, environment: Environment) -> "Reporter":
+        return cls(environment.torch.version, describe_gpu(environment))
+
+
+def not_run_cell(name: str, request: Request, result: NotRun) -> Cell:
+    return Cell(
+        bundle=name,
+        column=request.column,
+        outcome="not-run",
+        exit_code=EXIT_BAD_INPUT if result.bad_input else EXIT_UNKNOWN,
+        reason=result.reason,
+        stand_ins=[],
+        verdict=None,
+        own_verdict=None,
+        torch=None,
+        gpu=None,
+        machine=result.machine,
+        seconds=round(result.seconds, 1),
+        kept=False,
+        log=result.log,
+    )
+
+
+def replayed_cell(name: str, request: Request, result: Replayed, reporter: Reporter, kept: bool) -> Cell:
+    verdict, column = result.verdict, request.column
+    outcome, reason = _outcome(request, result)
+    torch = gpu = None
+    stand_ins = []
+    if "--no-exec" not in request.options:
+        torch, gpu = used("torch", reporter.torch, verdict), used("gpu", reporter.gpu, verdict)
+        if not same_release(torch, column.torch or reporter.torch):
+            stand_ins.append(f"torch {torch} stood in for {column.torch or f'the reported {reporter.torch}'}.")
+            if column.torch:
+                outcome, reason = "unknown", f"The verdict, {verdict.cause}, is not that of torch {column.torch}."
+        if column.on and column.on.startswith("gfx") and "=" not in column.on and f"({column.on})" not in gpu:
+            stand_ins.append(f"{result.machine} is labelled {column.on}, but the GPU that torch found there is {gpu}.")
+    return Cell(
+        bundle=name,
+        column=column,
+        outcome=outcome,
+        exit_code=_EXIT_CODES[outcome],
+        reason=reason,
+        stand_ins=stand_ins,
+        verdict=verdict,
+        own_verdict=result.own.verdict if result.own else None,
+        torch=torch,
+        gpu=gpu,
+        machine=result.machine,
+        seconds=round(result.seconds, 1),
+        kept=kept,
+        log="",
+    )
+
+
+def _outcome(request: Request, result: Replayed) -> tuple[CellOutcome, str]:
+    verdict, own = result.verdict, result.own
+    if verdict.exit_code != EXIT_DEFECT:
+        return "no-defect" if verdict.exit_code == EXIT_NO_DEFECT else "unknown", _summary(verdict)
+    if own is None:
+        return "recorded-defect" if could_not_test(verdict, request.options) else "defect", _summary(verdict)
+    if own.verdict.exit_code == EXIT_DEFECT:
+        return "defect", _summary(own.verdict)
+    if own.shows(verdict.findings[0], needs_gpu(verdict)) is False:
+        return "not-reproduced", f"Only the reporter's runs show this: {_summary(verdict)}"
+    return "recorded-defect", f"{_summary(verdict)} The cell's own runs could not tell: {_summary(own.verdict)}"
+
+
+def _summary(verdict: Verdict) -> str:
+    return verdict.findings[0].summary

@@ -1,0 +1,121 @@
+"""A matrix as a table, for a terminal and in Markdown."""
+
+import re
+import shutil
+import textwrap
+from collections import Counter
+from dataclasses import dataclass
+
+import click
+
+from reprobundle.bundle.model.matrix import Cell, CellOutcome, Matrix
+from reprobundle.reports.text import count, printable
+
+_COLOURS = {0: "green", 1: "red", 2: "yellow", 125: "yellow"}
+_TALLY: dict[CellOutcome, str] = {
+    "defect": "with a defect",
+    "recorded-defect": "with a defect in the reporter's runs, not tested here",
+    "not-reproduced": "not reproduced",
+    "no-defect": "with no defect",
+    "unknown": "could not tell",
+    "not-run": "could not run",
+}
+_RECORDED = "(recorded) is the reporter's runs judged again, and says nothing of that column's torch or GPU."
+
+
+def title(cell: Cell) -> str:
+    return ", ".join(filter(None, (cell.bundle, str(cell.column))))
+
+
+def label(cell: Cell) -> str:
+    """A word or two for the table."""
+    if cell.verdict is None:
+        return "could not run"
+    if cell.outcome == "not-reproduced":
+        return "not reproduced"
+    if cell.outcome == "defect":
+        return (cell.own_verdict or cell.verdict).cause
+    if cell.outcome == "unknown":
+        unchecked = cell.verdict.basis == "cpu-only" and cell.verdict.cause == "rng"
+        return "rng (no GPU)" if unchecked else "inconclusive"
+    return f"{cell.verdict.cause} (recorded)" if _is_recorded(cell) else cell.verdict.cause
+
+
+def _is_recorded(cell: Cell) -> bool:
+    by_the_record = cell.verdict is not None and cell.verdict.basis == "recorded"
+    return cell.outcome == "recorded-defect" or (cell.outcome == "no-defect" and by_the_record)
+
+
+def one_line(text: str) -> str:
+    return printable(text).replace("\n", r"\n").replace("\t", r"\t")
+
+
+@dataclass(frozen=True)
+class _Table:
+    """Each row is a bundle's name and its cells. Cells that have the same to say share a note."""
+
+    headings: list[str]
+    rows: dict[str, list[tuple[Cell, str]]]
+    notes: list[str]
+    closing: list[str]
+
+
+def _table(matrix: Matrix) -> _Table:
+    notes: dict[str, int] = {}
+    rows: dict[str, list[tuple[Cell, str]]] = {}
+    for cell in matrix.cells:
+        texts = [*([] if cell.outcome in ("no-defect", "not-reproduced") else [cell.reason]), *cell.stand_ins]
+        marks = ",".join(str(notes.setdefault(text, len(notes) + 1)) for text in texts)
+        rows.setdefault(cell.bundle, []).append((cell, f"{label(cell)} [{marks}]" if marks else label(cell)))
+    headings = [str(column) or "verdict" for column in dict.fromkeys(cell.column for cell in matrix.cells)]
+
+    outcomes = Counter(cell.outcome for cell in matrix.cells)
+    tally = "; ".join(f"{outcomes[outcome]:,} {words}" for outcome, words in _TALLY.items() if outcomes[outcome])
+    closing = [f"{count(len(matrix.cells), 'cell')}: {tally}."]
+    if any(map(_is_recorded, matrix.cells)):
+        closing.insert(0, _RECORDED)
+    if kept := sum(cell.kept for cell in matrix.cells):
+        closing.append(f"{kept:,} kept from an earlier run. --fresh runs every cell again.")
+    return _Table(headings, rows, list(notes), closing)
+
+
+def render_table(matrix: Matrix) -> str:
+    table = _table(matrix)
+    grid = [[(one_line(text), "") for text in ("bundle", *table.headings)]]
+    for name, cells in table.rows.items():
+        grid.append([(one_line(name), ""), *((text, _COLOURS[cell.exit_code]) for cell, text in cells)])
+    widths = [max(len(text) for text, _ in column) for column in zip(*grid, strict=True)]
+    lines = [
+        "  ".join(
+            (click.style(text, fg=colour) if colour else text) + " " * (width - len(text))
+            for (text, colour), width in zip(row, widths, strict=True)
+        ).rstrip()
+        for row in grid
+    ]
+    notes = [wrapped(f"[{number}] {one_line(note)}", indent=4) for number, note in enumerate(table.notes, start=1)]
+    return "\n\n".join("\n".join(part) for part in (lines, notes, table.closing) if part)
+
+
+def wrapped(text: str, indent: int) -> str:
+    width = max(shutil.get_terminal_size().columns, indent + 40)
+    return textwrap.fill(text, width, subsequent_indent=" " * indent, break_long_words=False, break_on_hyphens=False)
+
+
+def render_markdown(matrix: Matrix) -> str:
+    table = _table(matrix)
+
+    def row(first: str, others: list[str]) -> str:
+        return "| " + " | ".join(text.replace("|", r"\|") for text in (first, *others)) + " |"
+
+    lines = [row("Bundle", [_code(heading) for heading in table.headings]), "|---" * (len(table.headings) + 1) + "|"]
+    for name, cells in table.rows.items():
+        lines.append(row(_code(name), [f"**{text}**" if cell.exit_code == 1 else text for cell, text in cells]))
+    notes = [f"{number}. {_code(note)}" for number, note in enumerate(table.notes, start=1)]
+    return "\n\n".join("\n".join(part) for part in (lines, notes, [" ".join(table.closing)]) if part) + "\n"
+
+
+def _code(text: str) -> str:
+    """Only in a code span is text safe from becoming a link, a mention or HTML."""
+    text = one_line(text)
+    fence = "`" * (1 + max(map(len, re.findall("`+", text)), default=0))
+    return f"{fence} {text} {fence}" if "`" in text else f"`{text}`"
