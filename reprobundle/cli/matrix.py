@@ -2,7 +2,7 @@ import copy
 import itertools
 import re
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import click
 from click.core import ParameterSource
@@ -12,10 +12,8 @@ from reprobundle.cli.replay import _refuse_idle_options, replay
 from reprobundle.errors import BadInputError, NoEngineError
 from reprobundle.matrix import labels
 
-if TYPE_CHECKING:
-    from reprobundle.matrix.session import Machines
-
 _AXES = ("torch", "base_image", "python")
+_PATIENCE = 20
 _FILE = click.Path(dir_okay=False, writable=True, path_type=Path)
 
 
@@ -76,7 +74,7 @@ def _address(value: str) -> str:
     "--wait",
     metavar="S",
     type=click.FloatRange(min=0),
-    help="With --ray: how long a column may be without a worker. By default 20 seconds.",
+    help=f"With --ray: how long a column may be without a worker. By default {_PATIENCE} seconds.",
 )
 def matrix(
     paths: tuple[Path, ...],
@@ -98,6 +96,8 @@ def matrix(
     import msgspec
 
     from reprobundle.bundle.model.matrix import Column
+    from reprobundle.matrix.cluster import Cluster
+    from reprobundle.matrix.local import ThisMachine
     from reprobundle.matrix.session import bundles_in, run_matrix
     from reprobundle.reports.matrix import render_markdown, render_table
     from reprobundle.reports.matrix_junit import render_junit
@@ -115,7 +115,8 @@ def matrix(
     columns = [
         Column(*values) for values in itertools.product(*(dict.fromkeys(each) or [None] for each in (*axes, on)))
     ]
-    machines = _machines(address, jobs or 1, 0 if "--no-exec" in options else gpu_count, 20 if wait is None else wait)
+    gpus = 0 if "--no-exec" in options else gpu_count
+    machines = Cluster(address, gpus, _PATIENCE if wait is None else wait) if address else ThisMachine(jobs or 1)
 
     result = run_matrix(bundles, columns, options, machines, fresh)
     click.echo(msgspec.json.format(msgspec.json.encode(result), indent=1) if as_json else render_table(result))
@@ -162,15 +163,3 @@ def _engine_problem() -> str | None:
     except NoEngineError as error:
         return str(error)
     return None
-
-
-def _machines(address: str | None, jobs: int, gpu_count: int | None, wait: float) -> "Machines":
-    if address is None:
-        from reprobundle.matrix.local import ThisMachine
-
-        return ThisMachine(jobs)
-    try:
-        from reprobundle.matrix.cluster import Cluster
-    except ModuleNotFoundError as error:
-        raise BadInputError(f"--ray needs the ray extra ({error}). Install reprobundle with [ray].") from error
-    return Cluster(address, gpu_count, wait)
