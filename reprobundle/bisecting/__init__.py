@@ -1,0 +1,1 @@
+"""Find the torch release at which a finding comes or goes."""
