@@ -85,9 +85,11 @@ def _by_operator(trials: Trials, good: str, bad: str) -> _Test | None:
 
 
 def _one_call(trials: Trials, reproducer: Reproducer, version: str) -> Step:
-    shows = trials.one_call(reproducer, version)
-    how = {True: "shows the fault", False: "passes", None: "could not be judged here"}[shows]
-    return _step(version, shows, f"The call of {reproducer.operator} {how}.")
+    trial = trials.one_call(reproducer, version)
+    if trial.lacks_gpu:
+        raise UnusableError(f"the bundle's finding needs a GPU, and {trial.why_not}.")
+    how = {True: "shows the fault", False: "passes", None: f"cannot tell: {trial.why_not}"}[trial.fails]
+    return _step(version, trial.fails, f"The call {how}.")
 
 
 def _by_script(trials: Trials, good: str, bad: str) -> _Test:

@@ -12,7 +12,7 @@ from reprobundle.bundle.model.reproducer import Reproducer
 from reprobundle.environment.survey import survey
 from reprobundle.errors import NoEngineError, ReprobundleError
 from reprobundle.matrix.own_runs import OwnRuns, replay_own, same_release, used
-from reprobundle.minimize.trial import shows_fault
+from reprobundle.minimize.trial import Trial, run_trial
 from reprobundle.runtimes.base import Runtime
 
 
@@ -28,7 +28,7 @@ class Trials:
     open_runtime: Callable[[Manifest, str], AbstractContextManager[Runtime]]
     timeout: float | None
 
-    def one_call(self, reproducer: Reproducer, version: str) -> bool | None:
+    def one_call(self, reproducer: Reproducer, version: str) -> Trial:
         manifest = self.bundle.manifest
         unneeded = [replace(package, needed=False) for package in manifest.environment.packages]
         torch_alone = replace(
@@ -36,7 +36,7 @@ class Trials:
         )
         with self._opened(torch_alone, version) as runtime:
             _refuse_stand_in(survey(runtime).torch.build.version, version)
-            return shows_fault(reproducer, runtime)
+            return run_trial(reproducer, runtime)
 
     def whole_script(self, version: str) -> OwnRuns:
         manifest = self.bundle.manifest

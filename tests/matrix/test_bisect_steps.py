@@ -9,6 +9,7 @@ import pytest
 from reprobundle.bisecting.session import bisect
 from reprobundle.bisecting.trials import UnusableError
 from reprobundle.errors import ReprobundleError
+from reprobundle.minimize.trial import Trial
 from reprobundle.reports.bisection import render_bisection
 
 from .verdicts import own, verdict
@@ -31,7 +32,7 @@ class Answers:
         return self._scripts[version]
 
     def one_call(self, reproducer, version):
-        return self._calls[version]
+        return Trial(self._calls[version])
 
 
 def run(answers, good=RELEASES[0], bad=RELEASES[-1]):

@@ -17,13 +17,15 @@ from reprobundle.runtimes.recipes.recipe import Choices
 pytestmark = pytest.mark.xdist_group("releases")
 
 FORWARD = """
-import importlib, sys
+import gc, importlib, sys
 
 if sys.orig_argv[1:] != ["-c", "import torch"]:  # the installer's check, which would only cost time
+    gc.disable()
     del sys.modules["torch"]
     sys.path.insert(0, {site!r})
     torch = importlib.import_module("torch")
     sys.path.append(sys.path.pop(0))
+    gc.freeze()  # saves a third of the time
     torch.__version__ = type(torch.__version__)({version!r})
     if {faulty}:
         import warnings
@@ -36,6 +38,11 @@ if sys.orig_argv[1:] != ["-c", "import torch"]:  # the installer's check, which 
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")
             torch.planted.impl("tanh", tanh, "CPU")
+"""
+# Installing pip into each venv would take longer than all that the venv then does.
+PYTHON = """#!/bin/sh
+[ "$2" = venv ] || exec {python} "$@"
+{python} "$@" --without-pip && ln -s {pip} "$4"/lib/*/site-packages
 """
 OLDEST_FAULTY = "2.13.2"
 
@@ -62,6 +69,9 @@ def shared(tmp_path_factory):
     for version in ("2.13.1", "2.13.2", "2.13.4"):
         write_wheel(folder / "wheels", version)
     write_wheel(folder / "wheels", "2.13.3", tag="py3-none-win_amd64")
+    pip = importlib.util.find_spec("pip").submodule_search_locations[0]
+    (folder / "python").write_text(PYTHON.format(python=sys.executable, pip=pip))
+    (folder / "python").chmod(0o755)
     return folder
 
 
@@ -78,7 +88,7 @@ def run(workspace, shared):
         rewrite(
             workspace.folder / "bundle.zip", bundle, lambda manifest, _: manifest["environment"].update(packages=[])
         )
-    options = ("--runtime", "venv", "--python", sys.executable, "--wheels", shared / "wheels", "--json", bundle)
+    options = ("--runtime", "venv", "--python", shared / "python", "--wheels", shared / "wheels", "--json", bundle)
     return lambda *arguments: workspace.run(*arguments, *options, variables={"XDG_CACHE_HOME": str(shared)})
 
 
