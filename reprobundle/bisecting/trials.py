@@ -13,6 +13,7 @@ from reprobundle.environment.survey import survey
 from reprobundle.errors import NoEngineError, ReprobundleError
 from reprobundle.matrix.own_runs import OwnRuns, replay_own, same_release, used
 from reprobundle.minimize.trial import Trial, run_trial
+from reprobundle.replay.supply import Supplies
 from reprobundle.runtimes.base import Runtime
 
 
@@ -27,6 +28,7 @@ class Trials:
     bundle: Bundle
     open_runtime: Callable[[Manifest, str], AbstractContextManager[Runtime]]
     timeout: float | None
+    supplies: Supplies
 
     def one_call(self, reproducer: Reproducer, version: str) -> Trial:
         manifest = self.bundle.manifest
@@ -41,7 +43,7 @@ class Trials:
     def whole_script(self, version: str) -> OwnRuns:
         manifest = self.bundle.manifest
         with self._opened(manifest, version) as runtime:
-            own = replay_own(self.bundle, runtime, self.timeout)
+            own = replay_own(self.bundle, runtime, self.timeout, self.supplies)
         _refuse_stand_in(used("torch", manifest.environment.torch.version, own.verdict), version)
         return own
 

@@ -51,6 +51,8 @@ def bisect(
     python: str | None,
     as_json: bool,
     timeout: float | None,
+    companion: Path | None,
+    supply: tuple[str, ...],
     **given: Any,
 ) -> int:
     """Find the first torch release in which a bundle's finding appears, or is fixed.
@@ -64,6 +66,7 @@ def bisect(
     from reprobundle.bisecting.trials import Trials
     from reprobundle.bundle.read import open_bundle
     from reprobundle.matrix.settings import environment_options
+    from reprobundle.replay.supply import supplies_from
     from reprobundle.reports.bisection import render_bisection
     from reprobundle.runtimes.choose import open_runtime
     from reprobundle.runtimes.host import find_python
@@ -82,14 +85,15 @@ def bisect(
     def with_torch(manifest: "Manifest", version: str) -> "AbstractContextManager[Runtime]":
         return open_runtime(runtime, manifest, dataclasses.replace(choices, torch=version), interpreter, limits)
 
-    with open_bundle(path) as bundle:
+    with open_bundle(path, companion) as bundle:
+        trials = Trials(bundle, with_torch, timeout, supplies_from(supply, bundle.manifest))
         inner = (
             sorted(set(map(Version, named)) - {oldest, newest})
             if named
             else releases.published_between(oldest, newest, choices, bundle.manifest.environment.python)
         )
         try:
-            found = session.bisect(Trials(bundle, with_torch, timeout), good, bad, list(map(str, inner)), whole_script)
+            found = session.bisect(trials, good, bad, list(map(str, inner)), whole_script)
         except NoEngineError as error:
             advice = "Start one or set DOCKER_HOST. If you trust the bundle, --runtime venv runs it here."
             raise NoEngineError(f"{error}. {advice}") from error

@@ -13,6 +13,7 @@ from reprobundle.errors import BadInputError, NoEngineError
 from reprobundle.matrix import labels
 
 _AXES = ("torch", "base_image", "python")
+_NOT_TAKEN = ("as_json", "companion")
 _PATIENCE = 20
 _FILE = click.Path(dir_okay=False, writable=True, path_type=Path)
 
@@ -34,7 +35,7 @@ def _passed_on(original: click.Option) -> click.Option:
 
 
 _REPLAY_OPTIONS = [
-    _passed_on(each) for each in replay.params if isinstance(each, click.Option) and each.name != "as_json"
+    _passed_on(each) for each in replay.params if isinstance(each, click.Option) and each.name not in _NOT_TAKEN
 ]
 
 
@@ -50,7 +51,7 @@ def _address(value: str) -> str:
 
 
 @click.command(params=[*_REPLAY_OPTIONS])
-@click.argument("paths", metavar="BUNDLE...", nargs=-1, required=True, type=click.Path(exists=True, path_type=Path))
+@click.argument("paths", metavar="BUNDLE...", nargs=-1, required=True, type=click.Path())
 @click.option("--json", "as_json", is_flag=True, help="Print JSON in place of the table.")
 @click.option("--markdown", metavar="FILE", type=_FILE, help="Also write the table as Markdown.")
 @click.option("--junit", metavar="FILE", type=_FILE, help="Also write JUnit XML.")
@@ -77,7 +78,7 @@ def _address(value: str) -> str:
     help=f"With --ray: how long a column may be without a worker. By default {_PATIENCE} seconds.",
 )
 def matrix(
-    paths: tuple[Path, ...],
+    paths: tuple[str, ...],
     as_json: bool,
     markdown: Path | None,
     junit: Path | None,
@@ -89,16 +90,18 @@ def matrix(
     wait: float | None,
     **given: Any,
 ) -> int:
-    """Replay bundles, or folders of them, over torch versions, images and machines.
+    """Replay bundles over torch versions, images and machines.
 
+    BUNDLE is a path, a link, or a folder of bundles.
     Exits 1 if any cell has a defect, else 2 for a bad bundle, else 125 if any cell could not run or tell, else 0.
     """
     import msgspec
 
     from reprobundle.bundle.model.matrix import Column
+    from reprobundle.matrix.bundles import bundles_in
     from reprobundle.matrix.cluster import Cluster
     from reprobundle.matrix.local import ThisMachine
-    from reprobundle.matrix.session import bundles_in, run_matrix
+    from reprobundle.matrix.session import run_matrix
     from reprobundle.reports.matrix import render_markdown, render_table
     from reprobundle.reports.matrix_junit import render_junit
 
@@ -134,11 +137,11 @@ def _is_typed(name: str | None) -> bool:
     return click.get_current_context().get_parameter_source(name or "") is ParameterSource.COMMANDLINE
 
 
-def _replay_options(given: dict[str, Any], on_ray: bool) -> dict[str, str | bool]:
+def _replay_options(given: dict[str, Any], on_ray: bool) -> dict[str, Any]:
     """Those that every cell shares. They always say where the code runs, so that no cell quietly runs none."""
     runtime, no_exec = given["runtime"], given["no_exec"]
-    if no_exec and (runtime or given["require_gpu"]):
-        raise click.UsageError("--no-exec runs nothing, so it cannot go with --runtime or --require-gpu.")
+    if no_exec and (runtime or given["require_gpu"] or given["supply"]):
+        raise click.UsageError("--no-exec runs nothing, so it cannot go with --runtime, --require-gpu or --supply.")
     _refuse_idle_options(None if no_exec else runtime or "docker")
     typed = [each for each in _REPLAY_OPTIONS if _is_typed(each.name)]
     options = {max(each.opts, key=len): given[each.name or ""] for each in typed if each.name not in _AXES}

@@ -1,14 +1,14 @@
-"""What a replay comes to as a cell. A table is read as "this torch on this chip", so it must not credit either with
-what only the reporter's machine showed."""
+"""What a replay comes to as a cell.
 
-from dataclasses import dataclass
+A table is read as "this torch on this chip", so it must not credit either with what only the reporter saw.
+"""
+
 from typing import Literal
 
-from reprobundle.bundle.model.environment import Environment
-from reprobundle.bundle.model.matrix import Cell, CellOutcome
+from reprobundle.bundle.model.matrix import Cell, CellOutcome, Column
 from reprobundle.bundle.model.verdict import Verdict
-from reprobundle.environment.substitutions import describe_gpu
 from reprobundle.errors import EXIT_BAD_INPUT, EXIT_DEFECT, EXIT_NO_DEFECT, EXIT_UNKNOWN
+from reprobundle.matrix.bundles import Row
 from reprobundle.matrix.own_runs import needs_gpu, same_release, used
 from reprobundle.matrix.replaying import NotRun, Replayed, Request, could_not_test
 
@@ -21,22 +21,10 @@ _EXIT_CODES: dict[CellOutcome, Literal[0, 1, 125]] = {
 }
 
 
-@dataclass(frozen=True)
-class Reporter:
-    """The little of a bundle's environment that its cells need."""
-
-    torch: str
-    gpu: str
-
-    @classmethod
-    def of(cls, environment: Environment) -> "Reporter":
-        return cls(environment.torch.version, describe_gpu(environment))
-
-
-def not_run_cell(name: str, request: Request, result: NotRun) -> Cell:
+def not_run_cell(name: str, column: Column, result: NotRun) -> Cell:
     return Cell(
         bundle=name,
-        column=request.column,
+        column=column,
         outcome="not-run",
         exit_code=EXIT_BAD_INPUT if result.bad_input else EXIT_UNKNOWN,
         reason=result.reason,
@@ -52,15 +40,15 @@ def not_run_cell(name: str, request: Request, result: NotRun) -> Cell:
     )
 
 
-def replayed_cell(name: str, request: Request, result: Replayed, reporter: Reporter, kept: bool) -> Cell:
+def replayed_cell(name: str, request: Request, result: Replayed, row: Row, kept: bool) -> Cell:
     verdict, column = result.verdict, request.column
     outcome, reason = _outcome(request, result)
     torch = gpu = None
     stand_ins = []
     if "--no-exec" not in request.options:
-        torch, gpu = used("torch", reporter.torch, verdict), used("gpu", reporter.gpu, verdict)
-        if not same_release(torch, column.torch or reporter.torch):
-            stand_ins.append(f"torch {torch} stood in for {column.torch or f'the reported {reporter.torch}'}.")
+        torch, gpu = used("torch", row.torch, verdict), used("gpu", row.gpu, verdict)
+        if not same_release(torch, column.torch or row.torch):
+            stand_ins.append(f"torch {torch} stood in for {column.torch or f'the reported {row.torch}'}.")
             if column.torch:
                 outcome, reason = "unknown", f"The verdict, {verdict.cause}, is not that of torch {column.torch}."
         if column.on and column.on.startswith("gfx") and "=" not in column.on and f"({column.on})" not in gpu:

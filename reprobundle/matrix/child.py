@@ -15,11 +15,14 @@ def own_runs(path: Path, runtime: str, python: str | None, timeout: float | None
     from reprobundle.bundle.read import open_bundle
     from reprobundle.matrix.own_runs import replay_own
     from reprobundle.matrix.settings import environment_options
+    from reprobundle.replay.supply import supplies_from
     from reprobundle.runtimes.choose import open_runtime
 
     choices, limits = environment_options(given)
-    with open_bundle(path) as bundle, open_runtime(runtime, bundle.manifest, choices, python, limits) as opened:
-        click.echo(msgspec.json.encode(replay_own(bundle, opened, timeout)))
+    with open_bundle(path, given["companion"]) as bundle:
+        supplies = supplies_from(given["supply"], bundle.manifest)
+        with open_runtime(runtime, bundle.manifest, choices, python, limits) as opened:
+            click.echo(msgspec.json.encode(replay_own(bundle, opened, timeout, supplies)))
 
 
 def main() -> None:

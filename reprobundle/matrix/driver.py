@@ -68,21 +68,18 @@ def results(requests: Sequence[Request], gpu_count: int | None, patience: float)
 
 
 def _submit(request: Request, gpus: int, send: Callable[[Path], Any]) -> Any:
-    options = dict(request.options)
-    files, paths = {"bundle.zip": request.bundle}, {}
-    if certificates := options.pop("--ca-bundle", None):
-        paths["--ca-bundle"] = "ca.pem"
-        files["ca.pem"] = Path(str(certificates))
-    if (folder := options.pop("--wheels", None)) and (wheels := sorted(Path(str(folder)).glob("*.whl"))):
-        paths["--wheels"] = "wheels"
-        files.update({f"wheels/{wheel.name}": wheel for wheel in wheels})
+    files = {worker.BUNDLE: request.bundle}
+    for option in worker.SENT_OPTIONS & request.options.keys():
+        path = Path(str(request.options[option]))
+        inside = path.glob("*.whl") if option == "--wheels" else [path, *path.rglob("*")]
+        files.update({str(option / each.relative_to(path)): each for each in inside if each.is_file()})
     task = ray.remote(worker.run_cell).options(
         num_gpus=gpus,
         label_selector=labels.selector(request.column.on),
         max_retries=_RETRIES,
         retry_exceptions=[worker.CellKilledError],
     )
-    return task.remote(__version__, {name: send(path) for name, path in files.items()}, "bundle.zip", paths, options)
+    return task.remote(__version__, {name: send(path) for name, path in files.items()}, request.options)
 
 
 class _Demand:

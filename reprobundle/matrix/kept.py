@@ -20,8 +20,9 @@ def stamp_of(path: Path) -> object:
 
 
 def key_of(bundle_sha256: str, request: Request, machine_state: object) -> str:
-    wheels = request.options.get("--wheels")
-    parts = [__version__, bundle_sha256, request.options, request.column.on, wheels and stamp_of(Path(str(wheels)))]
+    options = {name: value for name, value in request.options.items() if name != "--yes"}
+    wheels = options.get("--wheels")
+    parts = [__version__, bundle_sha256, options, request.column.on, wheels and stamp_of(Path(str(wheels)))]
     return hashlib.sha256(json.dumps([*parts, machine_state], sort_keys=True).encode()).hexdigest()[:32]
 
 

@@ -7,12 +7,15 @@ from typing import Any
 from reprobundle.runtimes.containers.runtime import Limits
 from reprobundle.runtimes.recipes.recipe import Choices
 
-# By the option's name, such as --torch: its value as it was typed, or True for a flag.
-Options = Mapping[str, str | bool]
+# By the option's name, such as --torch: its value as it was typed, several of them, or True for a flag.
+Options = Mapping[str, str | tuple[str, ...] | bool]
 
 
 def as_arguments(options: Options) -> list[str]:
-    return [name if value is True else f"{name}={value}" for name, value in options.items()]
+    pairs = (
+        (name, each) for name, value in options.items() for each in (value if isinstance(value, tuple) else [value])
+    )
+    return [name if value is True else f"{name}={value}" for name, value in pairs]
 
 
 def environment_options(parsed: Mapping[str, Any]) -> tuple[Choices, Limits]:

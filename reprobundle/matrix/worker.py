@@ -14,14 +14,16 @@ from reprobundle.matrix.replaying import NotRun, Result, replay_cell
 from reprobundle.matrix.settings import Options
 
 Node = dict[str, Any]
+BUNDLE = "bundle.zip"
+SENT_OPTIONS = {"--companion", "--wheels", "--ca-bundle"}
 
 
 class CellKilledError(Exception):
     """A machine that shuts down may kill the cell before the task. Ray is to try again all the same."""
 
 
-def run_cell(version: str, files: dict[str, Any], bundle: str, paths: dict[str, str], options: Options) -> Result:
-    """`files` maps relative paths to references to their content. `bundle` and the options in `paths` name them."""
+def run_cell(version: str, files: dict[str, Any], options: Options) -> Result:
+    """`files` maps relative paths to references to their content. An option's file or folder has its name."""
     node = ray.get_runtime_context().get_node_id()
     machine = next(name_of(each) for each in nodes() if each["NodeID"] == node)
     if version != __version__:
@@ -31,11 +33,12 @@ def run_cell(version: str, files: dict[str, Any], bundle: str, paths: dict[str, 
     # A task that was given none could still see those of other tasks.
     hidden = {} if ray.get_gpu_ids() else dict.fromkeys(("CUDA_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES"), "-1")
     with tempfile.TemporaryDirectory(prefix="reprobundle-") as folder:
+        Path(folder, "--wheels").mkdir()  # it may be empty
         for name, content in files.items():
-            Path(folder, name).parent.mkdir(exist_ok=True)
+            Path(folder, name).parent.mkdir(parents=True, exist_ok=True)
             Path(folder, name).write_bytes(ray.get(content))
-        here = {option: str(Path(folder, name)) for option, name in paths.items()}
-        result = replay_cell(Path(folder, bundle), {**options, **here}, {**os.environ, **hidden}, threading.Event())
+        here = {option: str(Path(folder, option)) for option in SENT_OPTIONS & options.keys()}
+        result = replay_cell(Path(folder, BUNDLE), {**options, **here}, {**os.environ, **hidden}, threading.Event())
     if isinstance(result, NotRun) and result.killed:
         raise CellKilledError(f"on {machine}, {result.reason}")
     return replace(result, machine=machine)

@@ -5,7 +5,8 @@ from pathlib import Path
 import pytest
 
 from reprobundle.bundle.model.matrix import Column
-from reprobundle.matrix.cells import Reporter, replayed_cell
+from reprobundle.matrix.bundles import Row
+from reprobundle.matrix.cells import replayed_cell
 from reprobundle.matrix.replaying import Replayed, Request
 from reprobundle.reports.matrix import label
 
@@ -18,7 +19,9 @@ ON_CPU = verdict("kernel", "cpu-only", side="cpu")
 def cell(replayed, own_runs=None, **column):
     request = Request(Path("a.zip"), Column(**column), {"--runtime": "venv"})
     result = Replayed(verdict=replayed, own=own_runs, machine="lab1", seconds=1)
-    return replayed_cell("a.zip", request, result, Reporter("2.8.0", "MI300X (gfx942)"), kept=False)
+    return replayed_cell(
+        "a.zip", request, result, Row(request.bundle, None, "", "2.8.0", "MI300X (gfx942)"), kept=False
+    )
 
 
 @pytest.mark.parametrize(

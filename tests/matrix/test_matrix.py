@@ -1,12 +1,15 @@
 """`matrix` on this machine, with cells that need no torch."""
 
+import functools
 import json
 import os
 import shutil
 import signal
 import subprocess
 import sys
+import threading
 import time
+from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 from xml.etree import ElementTree
 
 import jsonschema
@@ -21,6 +24,8 @@ from reprobundle.bundle.model.bisection import Bisection
 from reprobundle.bundle.model.matrix import Matrix
 from reprobundle.cli.matrix import matrix
 from reprobundle.errors import BadInputError, NoEngineError
+
+from .companions import with_companion
 
 AWKWARD = "a|b `c` <img src=x> @you [d](e) \x1b[2J\n.zip"
 
@@ -86,7 +91,7 @@ def test_a_folder_gives_replays_verdicts_in_every_format_and_a_bad_file_stops_no
         ["memory.zip", "rng", "(recorded)"],
         ["renamed.zip", "crash", "(recorded)", "[2]"],
     ]
-    assert "[1] broken.zip is not a whole zip file" in again.stdout
+    assert "[1] broken.zip is not a zip file" in again.stdout
     assert "2 kept from an earlier run" in again.stdout
 
 
@@ -152,3 +157,30 @@ def test_bad_usage_is_refused_before_any_cell_runs(options, error, words, tmp_pa
     assert isinstance(done.exception, error)
     assert words in f"{done.output}{done.exception}"
     assert "to run" not in done.output
+
+
+def test_a_companion_is_no_row_and_a_script_that_lacks_one_cannot_run(workspace, cache):
+    written = with_companion(workspace.folder / "b.zip")
+    options = ("--json", "--runtime", "host", "--python", "./unused")
+
+    def reasons(*bundles):
+        return [cell["reason"] for cell in workspace.run("matrix", *options, *bundles, variables=cache).json["cells"]]
+
+    (only,) = reasons(".", written.name)
+    assert "--python ./unused is not a program" in only
+    written.unlink()
+    (only,) = reasons(".")
+    assert only.startswith(f"the script cannot run. The companion {written.name} is not here")
+
+
+def test_a_link_is_a_row_and_a_dead_one_stops_nothing(workspace, cache):
+    handler = functools.partial(SimpleHTTPRequestHandler, directory=RECORDED)
+    with ThreadingHTTPServer(("127.0.0.1", 0), handler) as server:
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        links = [f"http://127.0.0.1:{server.server_port}/{name}.zip" for name in ("gone", "conv_feature_map")]
+        done = workspace.run("matrix", "--no-exec", "--json", *links, variables=cache)
+        server.shutdown()
+    assert [(cell["bundle"], cell["outcome"]) for cell in done.json["cells"]] == [
+        (links[0], "not-run"),
+        (links[1], "no-defect"),
+    ]

@@ -11,6 +11,7 @@ from pathlib import Path
 import pytest
 from bundles import RECORDED
 
+from .companions import with_companion
 from .lab import Lab
 
 pytestmark = pytest.mark.xdist_group("ray")
@@ -33,7 +34,7 @@ def lab():
 def matrix(workspace, lab):
     """The bundles have relative paths, which mean nothing in the workers' folder."""
     shutil.copy(RECORDED / "avg_pool_channels_last_grad.zip", workspace.folder / "pooling.zip")
-    shutil.copy(RECORDED / "conv_feature_map.zip", workspace.folder / "conv.zip")
+    with_companion(workspace.folder / "conv.zip")
     variables = {**lab.variables, "XDG_CACHE_HOME": str(workspace.folder / "cache")}
     return lambda *arguments: workspace.run("matrix", "--json", "--ray", lab.address, *arguments, variables=variables)
 
@@ -66,8 +67,9 @@ def test_cells_land_on_their_label_and_one_that_nobody_has_does_not_wait_for_eve
     )
 
 
-def test_a_cell_gets_the_gpu_that_ray_gave_it_and_the_drivers_wheels(matrix, workspace):
-    """The venv's interpreter stops each cell as soon as it has noted what it was given."""
+def test_a_cell_gets_the_gpu_that_ray_gave_it_and_the_drivers_files(matrix, workspace):
+    """The venv's interpreter stops each cell as soon as it has noted what it was given.
+    Without its companion, the bundle would not get as far as a venv."""
     workspace.write("wheels/torch-2.8.0-py3-none-any.whl", "sent")
     note = 'echo "$LAB_WORKER $CUDA_VISIBLE_DEVICES $(cat "${PIP_FIND_LINKS#file://}"/*.whl)" >> seen'
     python = interpreter(workspace, f'[ "$2" = venv ] && {note}; exit 1')

@@ -1,0 +1,74 @@
+"""The rows of a matrix: from paths, folders and links to bundles that have been checked."""
+
+import zipfile
+from collections.abc import Iterable
+from contextlib import ExitStack, suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+import click
+
+from reprobundle.bundle.contents import COMPANION_NOTE
+from reprobundle.bundle.download import downloaded, link_in
+from reprobundle.bundle.read import find_companion, open_bundle, sha256_of
+from reprobundle.environment.substitutions import describe_gpu
+from reprobundle.errors import BadInputError
+from reprobundle.replay.session import can_run
+
+
+@dataclass(frozen=True)
+class Row:
+    """The little of a bundle that its cells need, so that memory does not grow with the bundles."""
+
+    path: Path
+    companion: Path | None
+    sha256: str
+    torch: str
+    gpu: str
+
+
+def bundles_in(given: Iterable[str]) -> list[Path | str]:
+    """A link stays text. `*.zip` takes in companions too, so those are left out wherever they come from."""
+    found: list[Path | str] = []
+    for text in given:
+        path = Path(text)
+        if path.is_dir():
+            found += _zips_under(path)
+        elif path.exists():
+            found.append(path)
+        elif link := link_in(text):
+            found.append(link)
+        else:
+            raise BadInputError(f"{text} does not exist. Give a bundle, a folder of them, or a link.")
+    unique = list(dict.fromkeys(found))
+    return [each for each in unique if isinstance(each, str) or not _is_companion(each)] or unique
+
+
+def _zips_under(folder: Path) -> list[Path]:
+    unzipped_companions = {note.parent for note in folder.rglob(COMPANION_NOTE)}
+    # macOS leaves a hidden ._NAME.zip beside what it copies.
+    zips = (each for each in folder.rglob("*.zip") if each.is_file() and not each.name.startswith("."))
+    found = sorted(each for each in zips if unzipped_companions.isdisjoint(each.parents))
+    if not found:
+        raise BadInputError(f"{folder} holds no bundle. Give .zip files, or a folder with some.")
+    return found
+
+
+def _is_companion(path: Path) -> bool:
+    with suppress(OSError, ValueError, zipfile.BadZipFile, NotImplementedError), zipfile.ZipFile(path) as archive:
+        return COMPANION_NOTE in archive.namelist()
+    return False
+
+
+def name_of(bundle: Path | str) -> str:
+    return click.format_filename(bundle)
+
+
+def read_row(bundle: Path | str, will_run: bool, downloads: ExitStack) -> Row:
+    """Where `replay` would fall back on the recorded results, a cell cannot run: its column would mean nothing."""
+    path = bundle if isinstance(bundle, Path) else downloads.enter_context(downloaded(bundle))
+    with open_bundle(path, with_files=False) as opened, path.open("rb") as file:
+        can_run(opened, must=will_run)
+        environment = opened.manifest.environment
+        companion = find_companion(path, opened.manifest)
+        return Row(path, companion, sha256_of(file), environment.torch.version, describe_gpu(environment))
