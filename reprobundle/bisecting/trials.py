@@ -9,6 +9,7 @@ from msgspec.structs import replace
 from reprobundle.bundle.contents import Bundle
 from reprobundle.bundle.model.manifest import Manifest
 from reprobundle.bundle.model.reproducer import Reproducer
+from reprobundle.diagnosis.effort import Effort
 from reprobundle.environment.survey import survey
 from reprobundle.errors import NoEngineError, ReprobundleError
 from reprobundle.matrix.own_runs import OwnRuns, replay_own, same_release, used
@@ -29,6 +30,7 @@ class Trials:
     open_runtime: Callable[[Manifest, str], AbstractContextManager[Runtime]]
     timeout: float | None
     supplies: Supplies
+    effort: Effort
 
     def one_call(self, reproducer: Reproducer, version: str) -> Trial:
         manifest = self.bundle.manifest
@@ -43,7 +45,7 @@ class Trials:
     def whole_script(self, version: str) -> OwnRuns:
         manifest = self.bundle.manifest
         with self._opened(manifest, version) as runtime:
-            own = replay_own(self.bundle, runtime, self.timeout, self.supplies)
+            own = replay_own(self.bundle, runtime, self.timeout, self.supplies, self.effort)
         _refuse_stand_in(used("torch", manifest.environment.torch.version, own.verdict), version)
         return own
 

@@ -65,7 +65,7 @@ def bisect(
     from reprobundle.bisecting import releases, session
     from reprobundle.bisecting.trials import Trials
     from reprobundle.bundle.read import open_bundle
-    from reprobundle.matrix.settings import environment_options
+    from reprobundle.matrix.settings import grouped
     from reprobundle.replay.supply import supplies_from
     from reprobundle.reports.bisection import render_bisection
     from reprobundle.runtimes.choose import open_runtime
@@ -80,13 +80,13 @@ def bisect(
         raise click.UsageError(f"--torch {outside[0]} does not lie between --good and --bad.")
     _refuse_idle_options(runtime)
     interpreter = python and find_python(python)
-    choices, limits = environment_options({**given, "torch": None})
+    choices, limits, effort = grouped({**given, "torch": None})
 
     def with_torch(manifest: "Manifest", version: str) -> "AbstractContextManager[Runtime]":
         return open_runtime(runtime, manifest, dataclasses.replace(choices, torch=version), interpreter, limits)
 
     with open_bundle(path, companion) as bundle:
-        trials = Trials(bundle, with_torch, timeout, supplies_from(supply, bundle.manifest))
+        trials = Trials(bundle, with_torch, timeout, supplies_from(supply, bundle.manifest), effort)
         inner = (
             sorted(set(map(Version, named)) - {oldest, newest})
             if named

@@ -13,7 +13,7 @@ from reprobundle.errors import BadInputError, NoEngineError
 from reprobundle.matrix import labels
 
 _AXES = ("torch", "base_image", "python")
-_NOT_TAKEN = ("as_json", "companion")
+_NOT_TAKEN = ("as_json", "companion", "jobs")
 _PATIENCE = 20
 _FILE = click.Path(dir_okay=False, writable=True, path_type=Path)
 
@@ -56,7 +56,9 @@ def _address(value: str) -> str:
 @click.option("--markdown", metavar="FILE", type=_FILE, help="Also write the table as Markdown.")
 @click.option("--junit", metavar="FILE", type=_FILE, help="Also write JUnit XML.")
 @click.option("--fresh", is_flag=True, help="Run every cell again, even those that an earlier run finished.")
-@click.option("--jobs", metavar="N", type=click.IntRange(min=1), help="Cells at a time on this machine. By default 1.")
+@click.option(
+    "--jobs", "at_once", metavar="N", type=click.IntRange(min=1), help="Cells at a time on this machine. By default 1."
+)
 @click.option("--ray", "address", metavar="ADDRESS", type=_address, help="Run the cells on this Ray cluster.")
 @click.option(
     "--on",
@@ -83,7 +85,7 @@ def matrix(
     markdown: Path | None,
     junit: Path | None,
     fresh: bool,
-    jobs: int | None,
+    at_once: int | None,
     address: str | None,
     on: tuple[str, ...],
     gpu_count: int | None,
@@ -107,19 +109,21 @@ def matrix(
 
     if address is None and (on or gpu_count is not None or wait is not None):
         raise click.UsageError("--on, --gpu-count and --wait need --ray ADDRESS.")
-    if address and jobs:
+    if address and at_once:
         raise click.UsageError("Ray decides how many cells run at a time, so --jobs cannot go with --ray.")
     for file in filter(None, (markdown, junit)):
         if not file.parent.is_dir():
             raise BadInputError(f"cannot write {file}: its folder does not exist. Create it, or choose another.")
     bundles = bundles_in(paths)
     options = _replay_options(given, on_ray=address is not None)
+    if "--no-exec" not in options and (address or (at_once or 1) > 1):
+        options["--jobs"] = "1"  # else each cell would spread its experiments over the whole machine
     axes = [given[name] if _is_typed(name) else () for name in _AXES]
     columns = [
         Column(*values) for values in itertools.product(*(dict.fromkeys(each) or [None] for each in (*axes, on)))
     ]
     gpus = 0 if "--no-exec" in options else gpu_count
-    machines = Cluster(address, gpus, _PATIENCE if wait is None else wait) if address else ThisMachine(jobs or 1)
+    machines = Cluster(address, gpus, _PATIENCE if wait is None else wait) if address else ThisMachine(at_once or 1)
 
     result = run_matrix(bundles, columns, options, machines, fresh)
     click.echo(msgspec.json.format(msgspec.json.encode(result), indent=1) if as_json else render_table(result))

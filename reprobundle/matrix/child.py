@@ -14,15 +14,15 @@ from reprobundle.cli.replay import replay
 def own_runs(path: Path, runtime: str, python: str | None, timeout: float | None, **given: Any) -> None:
     from reprobundle.bundle.read import open_bundle
     from reprobundle.matrix.own_runs import replay_own
-    from reprobundle.matrix.settings import environment_options
+    from reprobundle.matrix.settings import grouped
     from reprobundle.replay.supply import supplies_from
     from reprobundle.runtimes.choose import open_runtime
 
-    choices, limits = environment_options(given)
+    choices, limits, effort = grouped(given)
     with open_bundle(path, given["companion"]) as bundle:
         supplies = supplies_from(given["supply"], bundle.manifest)
         with open_runtime(runtime, bundle.manifest, choices, python, limits) as opened:
-            click.echo(msgspec.json.encode(replay_own(bundle, opened, timeout, supplies)))
+            click.echo(msgspec.json.encode(replay_own(bundle, opened, timeout, supplies, effort)))
 
 
 def main() -> None:

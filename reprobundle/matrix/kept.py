@@ -12,6 +12,8 @@ import msgspec
 from reprobundle import __version__, progress
 from reprobundle.matrix.replaying import Replayed, Request
 
+_CHANGE_NO_VERDICT = ("--yes", "--jobs")
+
 
 def stamp_of(path: Path) -> object:
     """Tells a changed file or folder of wheels without reading gigabytes."""
@@ -20,7 +22,7 @@ def stamp_of(path: Path) -> object:
 
 
 def key_of(bundle_sha256: str, request: Request, machine_state: object) -> str:
-    options = {name: value for name, value in request.options.items() if name != "--yes"}
+    options = {name: value for name, value in request.options.items() if name not in _CHANGE_NO_VERDICT}
     wheels = options.get("--wheels")
     parts = [__version__, bundle_sha256, options, request.column.on, wheels and stamp_of(Path(str(wheels)))]
     return hashlib.sha256(json.dumps([*parts, machine_state], sort_keys=True).encode()).hexdigest()[:32]

@@ -12,6 +12,7 @@ from msgspec.structs import replace
 
 from reprobundle.bundle.contents import Bundle
 from reprobundle.bundle.model.verdict import Finding, Verdict
+from reprobundle.diagnosis.effort import Effort
 from reprobundle.diagnosis.verdict import DEFECTS
 from reprobundle.replay import session
 from reprobundle.replay.supply import Supplies
@@ -64,15 +65,14 @@ class _Watched:
             yield outcome
 
 
-def replay_own(bundle: Bundle, runtime: Runtime, timeout: float | None, supplies: Supplies) -> OwnRuns:
+def replay_own(bundle: Bundle, runtime: Runtime, timeout: float | None, supplies: Supplies, effort: Effort) -> OwnRuns:
     session.can_run(bundle, must=True)
     manifest = bundle.manifest
     timeout = timeout or default_timeout(manifest.runs[0].seconds if manifest.runs else 0.0)
     unrecorded = dataclasses.replace(bundle, manifest=replace(manifest, runs=[]), recordings=[])
     watched = _Watched(runtime)
-    return OwnRuns(
-        session.replay(unrecorded, watched, timeout, require_gpu=False, supplies=supplies), watched.all_finished
-    )
+    verdict = session.replay(unrecorded, watched, timeout, require_gpu=False, supplies=supplies, effort=effort)
+    return OwnRuns(verdict, watched.all_finished)
 
 
 def used(what: str, recorded: str, verdict: Verdict) -> str:

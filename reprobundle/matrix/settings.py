@@ -4,6 +4,7 @@ import dataclasses
 from collections.abc import Mapping
 from typing import Any
 
+from reprobundle.diagnosis.effort import Effort
 from reprobundle.runtimes.containers.runtime import Limits
 from reprobundle.runtimes.recipes.recipe import Choices
 
@@ -18,6 +19,8 @@ def as_arguments(options: Options) -> list[str]:
     return [name if value is True else f"{name}={value}" for name, value in pairs]
 
 
-def environment_options(parsed: Mapping[str, Any]) -> tuple[Choices, Limits]:
-    choices = Choices(**{field.name: parsed[field.name] for field in dataclasses.fields(Choices)})
-    return choices, Limits(parsed["memory"], parsed["processes"])
+def grouped(parsed: Mapping[str, Any]) -> tuple[Choices, Limits, Effort]:
+    def fields_of(kind: Any) -> dict[str, Any]:
+        return {field.name: parsed[field.name] for field in dataclasses.fields(kind)}
+
+    return Choices(**fields_of(Choices)), Limits(**fields_of(Limits)), Effort(**fields_of(Effort))

@@ -27,7 +27,7 @@ def run_cell(version: str, files: dict[str, Any], options: Options) -> Result:
     node = ray.get_runtime_context().get_node_id()
     machine = next(name_of(each) for each in nodes() if each["NodeID"] == node)
     if version != __version__:
-        reason = f"{machine} has reprobundle {__version__}, and the matrix was started by {version}. Install one."
+        reason = f"{machine} has reprobundle {__version__}, and the matrix was started by {version}. Install the same."
         return NotRun(reason, machine=machine)
     # Ray names the task's GPUs in CUDA_VISIBLE_DEVICES or HIP_VISIBLE_DEVICES, which every runtime passes on.
     # A task that was given none could still see those of other tasks.
