@@ -89,7 +89,9 @@ def run(workspace, shared):
             workspace.folder / "bundle.zip", bundle, lambda manifest, _: manifest["environment"].update(packages=[])
         )
     options = ("--runtime", "venv", "--python", shared / "python", "--wheels", shared / "wheels", "--json", bundle)
-    return lambda *arguments: workspace.run(*arguments, *options, variables={"XDG_CACHE_HOME": str(shared)})
+    return lambda *arguments, **more: workspace.run(
+        *arguments, *options, variables={"XDG_CACHE_HOME": str(shared), **more}
+    )
 
 
 def answers(found):
@@ -104,6 +106,13 @@ def test_one_call_finds_the_release_and_steps_round_a_wheel_that_does_not_instal
     assert [done.json[key] for key in ("release", "change", "method")] == ["2.13.2", "appears", "operator"]
     assert done.json["operator"] == "aten.tanh.default"
     assert answers(done.json) == [("2.13.4", "bad"), ("2.13.1", "good"), ("2.13.3", "skipped"), ("2.13.2", "bad")]
+
+
+def test_a_torch_that_stands_in_is_not_taken_for_the_one_asked_for(run, workspace):
+    other = workspace.write("../other/torch/__init__.py", forwarding("2.13.7")).parent.parent
+    done = run("bisect", "--good", "2.13.1", "--bad", "2.13.4", PYTHONPATH=f"{REPOSITORY}:{other}")
+    assert done.status == 125
+    assert "--bad 2.13.4 cannot be used: torch 2.13.7 stood in for it" in done.stderr
 
 
 def test_the_whole_script_is_judged_without_the_reporters_evidence(run):
