@@ -1,6 +1,5 @@
 """A matrix as a table, for a terminal and in Markdown."""
 
-import re
 import shutil
 import textwrap
 from collections import Counter
@@ -9,6 +8,8 @@ from dataclasses import dataclass
 import click
 
 from reprobundle.bundle.model.matrix import Cell, CellOutcome, Matrix
+from reprobundle.errors import EXIT_DEFECT
+from reprobundle.reports import gfm
 from reprobundle.reports.text import count, printable
 
 _COLOURS = {0: "green", 1: "red", 2: "yellow", 125: "yellow"}
@@ -103,19 +104,9 @@ def wrapped(text: str, indent: int) -> str:
 
 def render_markdown(matrix: Matrix) -> str:
     table = _table(matrix)
-
-    def row(first: str, others: list[str]) -> str:
-        return "| " + " | ".join(text.replace("|", r"\|") for text in (first, *others)) + " |"
-
-    lines = [row("Bundle", [_code(heading) for heading in table.headings]), "|---" * (len(table.headings) + 1) + "|"]
+    lines = [gfm.table_row("bundle", *map(one_line, table.headings)), "|---" * (len(table.headings) + 1) + "|"]
     for name, cells in table.rows.items():
-        lines.append(row(_code(name), [f"**{text}**" if cell.exit_code == 1 else text for cell, text in cells]))
-    notes = [f"{number}. {_code(note)}" for number, note in enumerate(table.notes, start=1)]
+        texts = (f" **{text}** |" if cell.exit_code == EXIT_DEFECT else f" {text} |" for cell, text in cells)
+        lines.append(gfm.table_row(one_line(name)) + "".join(texts))
+    notes = [f"{number}. {gfm.prose(note)}" for number, note in enumerate(table.notes, start=1)]
     return "\n\n".join("\n".join(part) for part in (lines, notes, [" ".join(table.closing)]) if part) + "\n"
-
-
-def _code(text: str) -> str:
-    """Only in a code span is text safe from becoming a link, a mention or HTML."""
-    text = one_line(text)
-    fence = "`" * (1 + max(map(len, re.findall("`+", text)), default=0))
-    return f"{fence} {text} {fence}" if "`" in text else f"`{text}`"

@@ -69,7 +69,8 @@ def test_a_folder_gives_replays_verdicts_in_every_format_and_a_bad_file_stops_no
     shown = r"a|b `c` <img src=x> @you [d](e) \x1b[2J\n.zip"
     tokens = MarkdownIt("commonmark").enable("table").parse((workspace.folder / "out.md").read_text())
     inline = [child for token in tokens for child in token.children or ()]
-    assert shown in [each.content for each in inline if each.type == "code_inline"]
+    assert shown in ["".join(each.content for each in token.children or ()) for token in tokens]
+    assert not any("@" in each.content for each in inline if each.type == "text")
     assert {each.type for each in inline} <= {"text", "code_inline", "strong_open", "strong_close"}
     suites = ElementTree.parse(workspace.folder / "out.xml").getroot()
     assert [suites.get(total) for total in ("tests", "failures", "errors", "skipped")] == ["4", "1", "1", "1"]
