@@ -5,7 +5,7 @@ BIN := $(VENV)/bin
 READY := $(VENV)/ready
 DEMO := build/demo
 
-.PHONY: demo test lint format schemas
+.PHONY: demo test lint format schemas bench
 
 # torch goes in first and by version, so that the extra does not bring the newest build in its place.
 $(READY): pyproject.toml
@@ -38,3 +38,6 @@ format: $(READY)
 
 schemas: $(READY)
 	$(BIN)/python -m reprobundle.bundle.schema
+
+bench: $(READY)
+	$(BIN)/python benchmarks/speed/measure.py $(ROWS)

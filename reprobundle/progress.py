@@ -50,13 +50,18 @@ def say(message: str) -> None:
 
 
 @contextmanager
-def step(title: str) -> Iterator[None]:
-    """Name a silent step as it starts, show that it is alive, and give its duration."""
-    start, started, over = f"{_start_of_line(title)} ... ", time.monotonic(), threading.Event()
+def step(title: str, *, if_slow: bool = False) -> Iterator[None]:
+    """Name a silent step as it starts, show that it is alive, and give its duration.
+
+    With `if_slow`, a step that ends before its first sign of life is not named at all.
+    """
+    start, started = f"{_start_of_line(title)} ... ", time.monotonic()
+    named, over = threading.Event(), threading.Event()
 
     def keep_alive() -> None:
         pause, longest = TERMINAL_PAUSES if _stderr.redraws else LOG_PAUSES
         while not over.wait(pause):
+            named.set()
             elapsed = f"{time.monotonic() - started:.0f} s"
             if _stderr.redraws:
                 _stderr.write(over, _in_one_row(start), elapsed, finish=False)
@@ -64,7 +69,9 @@ def step(title: str) -> Iterator[None]:
                 _stderr.write(over, start, f"still running after {elapsed}")
             pause = min(2 * pause, longest)
 
-    _stderr.write(over, _in_one_row(start) if _stderr.redraws else start, finish=False)
+    if not if_slow:
+        named.set()
+        _stderr.write(over, _in_one_row(start) if _stderr.redraws else start, finish=False)
     ticker = threading.Thread(target=keep_alive, daemon=True)
     ticker.start()
     outcome = "stopped after "
@@ -74,7 +81,8 @@ def step(title: str) -> Iterator[None]:
     finally:
         over.set()
         ticker.join()
-        _stderr.write(over, start, f"{outcome}{time.monotonic() - started:.1f} s")
+        if named.is_set():
+            _stderr.write(over, start, f"{outcome}{time.monotonic() - started:.1f} s")
 
 
 def _start_of_line(message: str) -> str:

@@ -51,6 +51,13 @@ def test_with_no_gpu_a_real_cpu_kernel_bug_is_named_and_becomes_a_script_that_ex
     assert b"expected: tensor([0., " in present.stdout and b"actual:   tensor([nan, " in present.stdout
 
 
+def test_with_no_gpu_the_reporters_reproducer_is_written_and_said_not_to_have_run(workspace):
+    done = workspace.run("minimize", RECORDED / "avg_pool_channels_last_grad.zip")
+    assert done.status == 0 and "It was not run here: torch finds no GPU" in done.stderr
+    assert len(done.stdout.splitlines()) <= 25 and "torch.nn.functional.avg_pool2d(" in done.stdout
+    assert "memory_format=torch.channels_last" in done.stdout
+
+
 @pytest.mark.parametrize(("fault", "failure"), [("raise", "raises"), ("abort", "dies")])
 def test_an_operator_that_fails_on_the_gpu_alone_is_a_crash_with_a_reproducer(workspace, fault, failure):
     workspace.write("s.py", "import torch\nprint(torch.randn(300, 7, device='cuda').tanh().sum().item())\n")

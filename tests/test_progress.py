@@ -42,6 +42,15 @@ def test_a_long_step_adds_plain_lines_to_a_log(capsys, monkeypatch):
     assert last == "reprobundle: GPU audit ... N s"
 
 
+def test_a_step_that_is_usually_quick_is_named_only_when_it_is_not(capsys, monkeypatch):
+    with progress.step("saving", if_slow=True):
+        pass
+    assert capsys.readouterr().err == ""
+    monkeypatch.setattr(progress, "LOG_PAUSES", (0.02, 60))
+    with progress.step("saving", if_slow=True):
+        wait_for(lambda: capsys.readouterr().err, "saving ... still running")
+
+
 def test_messages_inner_steps_and_failures_get_lines_of_their_own(capsys):
     with pytest.raises(KeyboardInterrupt), progress.step("outer"):
         progress.say("one\nreprobundle: forged \x1b[2J")

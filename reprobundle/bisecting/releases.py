@@ -8,7 +8,7 @@ from packaging.version import Version
 from reprobundle import progress
 from reprobundle.errors import ReprobundleError
 from reprobundle.runtimes.recipes import builds, catalog
-from reprobundle.runtimes.recipes.recipe import Choices, _wheels_in
+from reprobundle.runtimes.recipes.recipe import Choices, wheels_in
 
 _LISTED = "Available versions:"
 
@@ -16,7 +16,7 @@ _LISTED = "Available versions:"
 def published_between(oldest: Version, newest: Version, choices: Choices, reporters_python: str) -> list[Version]:
     """From the torch wheels at hand, or else from the index. If both ends name one kind of build, so do these."""
     at_hand = [
-        version for name, version in (_wheels_in(choices.wheels) if choices.wheels else {}).values() if name == "torch"
+        version for name, version in (wheels_in(choices.wheels) if choices.wheels else {}).values() if name == "torch"
     ]
     found = at_hand or _in_index(_pythons(oldest, newest, choices, reporters_python), choices)
     tag = f"+{oldest.local}" if oldest.local and oldest.local == newest.local else ""

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import SplitResult, quote, unquote, urlsplit
 
+from reprobundle import progress
 from reprobundle.bundle import limits
 from reprobundle.errors import BadInputError, ReprobundleError
 from reprobundle.reports.text import size
@@ -55,7 +56,8 @@ def downloaded(url: str) -> Iterator[Path]:
         # A socket's time limit is for each read, so a server that drips bytes would never meet it.
         worker = threading.Thread(target=fetch, daemon=True)
         worker.start()
-        worker.join(limits.DOWNLOAD_SECONDS)
+        with progress.step(f"downloading {name}", if_slow=True):
+            worker.join(limits.DOWNLOAD_SECONDS)
         if worker.is_alive():
             raise ReprobundleError(f"{name} did not arrive within {limits.DOWNLOAD_SECONDS:g} s. {_BY_HAND}")
         if failures:

@@ -10,6 +10,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 
+from reprobundle import progress
 from reprobundle.bundle import limits, tensors
 from reprobundle.bundle.archive import Archive, open_archive
 from reprobundle.bundle.archive import sha256_of as sha256_of
@@ -38,7 +39,7 @@ def check_bundle(path: Path) -> Manifest:
 
 
 def check_companion(path: Path, manifest: Manifest) -> None:
-    with _companion_archive(path, manifest) as (archive, members):
+    with progress.step(f"checking {path.name}", if_slow=True), _companion_archive(path, manifest) as (archive, members):
         for name, member in members.items():
             archive.verify(name, member)
 
@@ -53,7 +54,8 @@ def open_bundle(path: Path, companion: Path | None = None, *, with_files: bool =
             held = _unpack(archive, manifest.members, manifest, into)
         missing = tuple(manifest.companion.members) if manifest.companion else ()
         if companion := find_companion(path, manifest, companion):
-            with _companion_archive(companion, manifest) as (archive, members):
+            unpacking = progress.step(f"unpacking {companion.name}", if_slow=True)
+            with unpacking, _companion_archive(companion, manifest) as (archive, members):
                 held |= _unpack(archive, members, manifest, into)
             missing = ()
         yield Bundle(

@@ -29,7 +29,7 @@ class Destination:
         """Gives the manifest as written. `bundle` is left as it is, since the diagnosis goes on with it."""
         self.guard.learn_env_files(Path.cwd())
         try:
-            with self.guard.cleaned(bundle) as public:
+            with progress.step(f"writing {self.path}", if_slow=True), self.guard.cleaned(bundle) as public:
                 self._written = write_bundle(public, self.path, self.size_limit, self._written)
         except ReprobundleError as error:
             if self._written is None:

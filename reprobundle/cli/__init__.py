@@ -1,8 +1,6 @@
 """The command line. Each command parses, calls and prints, and imports its work only when it runs."""
 
-import importlib
 import os
-import pkgutil
 import signal
 import sys
 from typing import NoReturn
@@ -10,18 +8,24 @@ from typing import NoReturn
 import click
 
 from reprobundle import __version__
+from reprobundle.cli.bisect import bisect
+from reprobundle.cli.build import build
+from reprobundle.cli.capture import capture
+from reprobundle.cli.completion import completion
+from reprobundle.cli.doctor import doctor
+from reprobundle.cli.import_ import import_
+from reprobundle.cli.inspect import inspect
+from reprobundle.cli.matrix import matrix
+from reprobundle.cli.minimize import minimize
+from reprobundle.cli.replay import replay
+from reprobundle.cli.report import report
+from reprobundle.cli.validate import validate
 from reprobundle.errors import EXIT_UNKNOWN, ReprobundleError
 from reprobundle.reports.text import printable
 
 
-def _found_commands() -> list[click.Command]:
-    names = [module.name for module in pkgutil.iter_modules(__path__)]
-    found = (getattr(importlib.import_module(f"{__name__}.{name}"), name, None) for name in names)
-    return [command for command in found if isinstance(command, click.Command)]
-
-
 @click.group(
-    commands=_found_commands(),
+    commands=[capture, replay, minimize, report, matrix, bisect, build, inspect, validate, doctor, import_, completion],
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 @click.version_option(__version__, prog_name="reprobundle")

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from reprobundle.cli.options import bundle_argument
-from reprobundle.cli.replay import _refuse_idle_options, replay
+from reprobundle.cli.replay import refuse_idle_options, replay
 from reprobundle.errors import NoEngineError
 
 if TYPE_CHECKING:
@@ -59,11 +59,11 @@ def bisect(
 
     Exits 0 if it names one release, 125 if it could not, and 2 for bad usage or a bad bundle.
     """
-    import msgspec
     from packaging.version import Version
 
     from reprobundle.bisecting import releases, session
     from reprobundle.bisecting.trials import Trials
+    from reprobundle.bundle import schema
     from reprobundle.bundle.read import open_bundle
     from reprobundle.matrix.settings import grouped
     from reprobundle.replay.supply import supplies_from
@@ -78,7 +78,7 @@ def bisect(
         raise click.UsageError("A container cannot use --python EXE. Give --python-version, or --runtime venv.")
     if outside := [each for each in named if not oldest <= Version(each) <= newest]:
         raise click.UsageError(f"--torch {outside[0]} does not lie between --good and --bad.")
-    _refuse_idle_options(runtime)
+    refuse_idle_options(runtime)
     interpreter = python and find_python(python)
     choices, limits, effort = grouped({**given, "torch": None})
 
@@ -97,7 +97,7 @@ def bisect(
         except NoEngineError as error:
             advice = "Start one or set DOCKER_HOST. If you trust the bundle, --runtime venv runs it here."
             raise NoEngineError(f"{error}. {advice}") from error
-    click.echo(msgspec.json.format(msgspec.json.encode(found), indent=1) if as_json else render_bisection(found))
+    click.echo(schema.encode(found) if as_json else render_bisection(found))
     return found.exit_code
 
 

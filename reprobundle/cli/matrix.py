@@ -8,7 +8,7 @@ import click
 from click.core import ParameterSource
 
 from reprobundle import progress
-from reprobundle.cli.replay import _refuse_idle_options, replay
+from reprobundle.cli.replay import refuse_idle_options, replay
 from reprobundle.errors import BadInputError, NoEngineError
 from reprobundle.matrix import labels
 
@@ -97,8 +97,7 @@ def matrix(
     BUNDLE is a path, a link, or a folder of bundles.
     Exits 1 if any cell has a defect, else 2 for a bad bundle, else 125 if any cell could not run or tell, else 0.
     """
-    import msgspec
-
+    from reprobundle.bundle import schema
     from reprobundle.bundle.model.matrix import Column
     from reprobundle.matrix.bundles import bundles_in
     from reprobundle.matrix.cluster import Cluster
@@ -126,7 +125,7 @@ def matrix(
     machines = Cluster(address, gpus, _PATIENCE if wait is None else wait) if address else ThisMachine(at_once or 1)
 
     result = run_matrix(bundles, columns, options, machines, fresh)
-    click.echo(msgspec.json.format(msgspec.json.encode(result), indent=1) if as_json else render_table(result))
+    click.echo(schema.encode(result) if as_json else render_table(result))
     for target, render in ((markdown, render_markdown), (junit, render_junit)):
         if target:
             try:
@@ -146,7 +145,7 @@ def _replay_options(given: dict[str, Any], on_ray: bool) -> dict[str, Any]:
     runtime, no_exec = given["runtime"], given["no_exec"]
     if no_exec and (runtime or given["require_gpu"] or given["supply"]):
         raise click.UsageError("--no-exec runs nothing, so it cannot go with --runtime, --require-gpu or --supply.")
-    _refuse_idle_options(None if no_exec else runtime or "docker")
+    refuse_idle_options(None if no_exec else runtime or "docker")
     typed = [each for each in _REPLAY_OPTIONS if _is_typed(each.name)]
     options = {max(each.opts, key=len): given[each.name or ""] for each in typed if each.name not in _AXES}
     if no_exec:

@@ -1,5 +1,5 @@
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import click
 from click.core import ParameterSource
@@ -9,10 +9,6 @@ from reprobundle.cli.effort import effort_options
 from reprobundle.cli.options import SECONDS, bundle_argument, companion_option, memory_size, recipe_options, setting
 from reprobundle.diagnosis.effort import Effort
 from reprobundle.errors import NoEngineError
-
-if TYPE_CHECKING:
-    from reprobundle.bundle.contents import Bundle
-    from reprobundle.bundle.model.verdict import Verdict
 
 _RUNTIMES_OF = {
     **dict.fromkeys(("budget", "full_audit", "jobs"), ("docker", "venv", "host")),
@@ -72,7 +68,7 @@ def replay(
         raise click.UsageError("--no-exec runs nothing, so it cannot go with --runtime, --require-gpu or --supply.")
     if python and runtime == "docker":
         raise click.UsageError("A container cannot use --python EXE. Give --python-version, or another --runtime.")
-    _refuse_idle_options(None if no_exec else runtime or "docker")
+    refuse_idle_options(None if no_exec else runtime or "docker")
     with open_bundle(path, companion, with_files=not no_exec) as bundle:
         # Only now, so that a bad bundle is refused at once.
         from reprobundle.bundle import schema
@@ -82,10 +78,10 @@ def replay(
 
         supplies = supplies_from(supply, bundle.manifest)
         if no_exec:
-            verdict = _judged(bundle, python, [])
+            verdict = session.without_running(bundle, python, [])
         elif not session.can_run(bundle, must=require_gpu):
             progress.say("the script cannot run without the bundle's companion, so this is the verdict of --no-exec.")
-            verdict = _judged(bundle, python, [])
+            verdict = session.without_running(bundle, python, [])
         else:
             from reprobundle.runtimes.choose import open_runtime
             from reprobundle.runtimes.containers.runtime import Limits
@@ -103,33 +99,14 @@ def replay(
                     raise NoEngineError(f"{error}. {advice}") from error
                 note = f"This is the verdict of --no-exec, since {error}. {advice}"
                 progress.say(note)
-                verdict = _judged(bundle, python, [note])
+                verdict = session.without_running(bundle, python, [note])
     click.echo(schema.encode(verdict) if as_json else render_verdict(verdict))
     return verdict.exit_code
 
 
-def _refuse_idle_options(runtime: str | None) -> None:
+def refuse_idle_options(runtime: str | None) -> None:
     """Ignoring --torch or --memory would give a verdict on something other than what was asked for."""
     source = click.get_current_context().get_parameter_source
     for name, runtimes in _RUNTIMES_OF.items():
         if runtime not in runtimes and source(name) is ParameterSource.COMMANDLINE:
             raise click.UsageError(f"--{name.replace('_', '-')} needs --runtime {' or '.join(runtimes)}.")
-
-
-def _judged(bundle: "Bundle", python: str | None, notes: list[str]) -> "Verdict":
-    from msgspec.structs import replace
-
-    from reprobundle.diagnosis.findings import inconclusive
-    from reprobundle.diagnosis.verdict import conclude
-    from reprobundle.replay.session import judge_recorded
-    from reprobundle.reports.contents import describe_removed
-    from reprobundle.runtimes.host import HostRuntime, find_python
-
-    if bundle.recordings:
-        verdict = judge_recorded(bundle, HostRuntime(find_python(python)))
-    else:
-        reason = "The bundle was imported from text, so it holds no results to judge, and none of its code ran here."
-        verdict = conclude([inconclusive(reason, "Replay it in a container, on a machine with a GPU.")], "cpu-only")
-    removed = "; ".join(map(describe_removed, bundle.manifest.removed))
-    later = [f"Removed for privacy: {removed}. A replay that runs the script takes them with --supply."]
-    return replace(verdict, limits=[*notes, *verdict.limits, *(later if removed else [])])

@@ -7,7 +7,6 @@ import click
 
 from reprobundle import progress
 from reprobundle.cli.options import bundle_argument, companion_option
-from reprobundle.cli.replay import _judged
 from reprobundle.errors import BadInputError
 
 if TYPE_CHECKING:
@@ -45,6 +44,7 @@ def report(
     BUNDLE is a path or a link. Runs none of the bundle's code. The verdict is reached again, as by replay --no-exec.
     """
     from reprobundle.bundle.read import open_bundle
+    from reprobundle.replay.session import without_running
     from reprobundle.reports.markdown import render_markdown
     from reprobundle.reports.page import render_page
     from reprobundle.reports.report import Report
@@ -53,7 +53,7 @@ def report(
     if output:
         _check_output(output, form)
     with open_bundle(path, companion, with_files=form == "html") as bundle:
-        verdict = _read_verdict(replayed, bundle.manifest) if replayed else _judged(bundle, python, [])
+        verdict = _read_verdict(replayed, bundle.manifest) if replayed else without_running(bundle, python, [])
         subject = Report(bundle.manifest, path.name, verdict, "replay" if replayed else "report")
         text = render_page(subject, bundle.files, _this_machine(python)) if form == "html" else render_markdown(subject)
     if output is None:

@@ -34,6 +34,7 @@ def examine_cpu(inquiry: Inquiry, cpu: Recording, why_no_gpu: str) -> None:
     if cpu.run.compiled:
         found = examine_compiler(lab, "cpu", audited)
         inquiry.add(found if found and found.cause == "compiler" else None)
+    inquiry.add(inquiry.audits[0].shortfall())
     if not cpu.finished:
         failure = f"The script {describe_ending(cpu.run.ending)} on the CPU."
         inquiry.add(

@@ -34,7 +34,7 @@ def reproducer_of(bundle: Bundle, operator: str | None, runtime: Runtime, second
     if stored:
         return stored, _tried_here(stored, runtime)
     try:
-        if finding.side != "cpu" and manifest.environment.gpus and not survey(runtime).torch.gpus:
+        if finding.side != "cpu" and manifest.environment.gpus and not _has_gpu(runtime):
             raise NoReproducerError(f"torch finds no GPU in {runtime.name} to make one on")
         workshop = Workshop(runtime, bundle.recordings, manifest.environment.variables, seconds)
         return workshop.reproducer_for(finding), _FAILS_HERE
@@ -43,6 +43,11 @@ def reproducer_of(bundle: Bundle, operator: str | None, runtime: Runtime, second
             f"the bundle holds no reproducer for {finding.operator}, and {error}. "
             "Try on a machine like the reporter's, or ask for a capture with a longer --minimize-time."
         ) from error
+
+
+def _has_gpu(runtime: Runtime) -> bool:
+    with progress.step(f"looking at {runtime.name}"):
+        return bool(survey(runtime).torch.gpus)
 
 
 def _tried_here(reproducer: Reproducer, runtime: Runtime) -> str:

@@ -40,7 +40,3 @@ def run_trial(reproducer: Reproducer, runtime: Runtime) -> Trial:
     # A backward call is logged after its forward one.
     logged = _LIBRARY_LINE.findall(f"{outcome.stdout}\n{outcome.stderr}")
     return Trial(outcome.status == EXIT_DEFECT, library_line=" ".join(logged[-1].split()) if logged else None)
-
-
-def shows_fault(reproducer: Reproducer, runtime: Runtime) -> bool | None:
-    return run_trial(reproducer, runtime).fails

@@ -134,7 +134,9 @@ class InputKeeper:
                 self._once("program_with_path", name)
 
     def _is_the_users(self, path: str) -> bool:
-        return is_user_file(path) and self._temporary.isdisjoint(lineage(path)) and "/.pytest_cache" not in path
+        # A compiler names its output after its temporary input, as Triton's does.
+        made_here = not self._temporary.isdisjoint((*lineage(path), os.path.splitext(path)[0]))
+        return is_user_file(path) and not made_here and "/.pytest_cache" not in path
 
     def _on_access(self, action: str, given: str) -> None:
         path, relative = os.path.abspath(given), not os.path.isabs(given)

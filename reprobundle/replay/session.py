@@ -6,6 +6,7 @@ from msgspec.structs import replace
 
 from reprobundle import progress
 from reprobundle.bundle.contents import FILES, Bundle, Recording
+from reprobundle.bundle.model.environment import Environment
 from reprobundle.bundle.model.runs import Experiment
 from reprobundle.bundle.model.verdict import Verdict
 from reprobundle.diagnosis.compare import compare
@@ -20,11 +21,24 @@ from reprobundle.environment.survey import survey
 from reprobundle.errors import EXIT_UNKNOWN, ReprobundleError
 from reprobundle.replay.evidence import judge_again
 from reprobundle.replay.supply import Supplies, unsupplied
-from reprobundle.reports.contents import members_in_words
+from reprobundle.reports.contents import describe_removed, members_in_words
 from reprobundle.reports.experiments import describe_ending
 from reprobundle.runtimes.base import Runtime
+from reprobundle.runtimes.host import HostRuntime, find_python
 from reprobundle.runtimes.queue import RunQueue
 from reprobundle.runtimes.script import ScriptRunner, default_cpu_timeout, default_timeout
+
+
+def without_running(bundle: Bundle, python: str | None, notes: list[str]) -> Verdict:
+    """The verdict of --no-exec, with `notes` first among its limits."""
+    if bundle.recordings:
+        verdict = judge_recorded(bundle, HostRuntime(find_python(python)))
+    else:
+        reason = "The bundle was imported from text, so it holds no results to judge, and none of its code ran here."
+        verdict = conclude([inconclusive(reason, "Replay it in a container, on a machine with a GPU.")], "cpu-only")
+    removed = "; ".join(map(describe_removed, bundle.manifest.removed))
+    later = [f"Removed for privacy: {removed}. A replay that runs the script takes them with --supply."]
+    return replace(verdict, limits=[*notes, *verdict.limits, *(later if removed else [])])
 
 
 def judge_recorded(bundle: Bundle, judge: Runtime) -> Verdict:
@@ -78,12 +92,15 @@ def replay(
         timeout or default_timeout(manifest.runs[0].seconds if manifest.runs else 0.0),
         {**variables.replayed(manifest.environment.variables), **supplies.variables},
     )
+    with progress.step(f"looking at {runtime.name}"):
+        here = survey(runtime).environment(set_variables=os.environ)
     effort = effort or Effort()
     with RunQueue(runner, effort) as queue:
         try:
-            verdict = _replay(bundle, runtime, queue, effort.full_audit, require_gpu, bool(timeout))
+            verdict = _replay(bundle, runtime, here, queue, effort.full_audit, require_gpu, bool(timeout))
         except OutOfTimeError as missing:
             verdict = _out_of_time(bundle, runtime, missing, require_gpu)
+    verdict = _beside_the_claim(replace(verdict, substitutions=substitutions(manifest.environment, here)), bundle)
     return supplies.taken_out_of(replace(verdict, limits=[*verdict.limits, *notes]))
 
 
@@ -93,16 +110,20 @@ def _out_of_time(bundle: Bundle, runtime: Runtime, missing: OutOfTimeError, alon
         return conclude([reason], "cpu-only")
     verdict, _ = _as_recorded(bundle, runtime)
     note = f"{reason.summary} The verdict rests on the reporter's runs."
-    return _beside_the_claim(replace(verdict, limits=[note, *verdict.limits]), bundle)
+    return replace(verdict, limits=[note, *verdict.limits])
 
 
 def _replay(
-    bundle: Bundle, runtime: Runtime, queue: RunQueue, full_audit: bool, require_gpu: bool, own_timeout: bool
+    bundle: Bundle,
+    runtime: Runtime,
+    here: Environment,
+    queue: RunQueue,
+    full_audit: bool,
+    require_gpu: bool,
+    own_timeout: bool,
 ) -> Verdict:
     manifest = bundle.manifest
     numerics = variables.replayed(manifest.environment.variables)
-    with progress.step(f"looking at {runtime.name}"):
-        here = survey(runtime).environment(set_variables=os.environ)
     machine = Checked(here, "On the replaying machine: ")
     lab = Lab([], queue, ("cpu", "gpu") if here.gpus else ("cpu",), full_audit)
     first = lab.run("gpu" if here.gpus else "cpu").run if here.gpus or "import" in machine.failed else None
@@ -123,8 +144,7 @@ def _replay(
         verdict = conclude([reason], "cpu-only")
     else:
         verdict = _with_own_cpu(bundle, runtime, queue, full_audit)
-    verdict = with_warnings(verdict, machine, first)
-    return _beside_the_claim(replace(verdict, substitutions=substitutions(manifest.environment, here)), bundle)
+    return with_warnings(verdict, machine, first)
 
 
 def _reporters_machine(bundle: Bundle) -> Checked:

@@ -100,5 +100,5 @@ def _revisions(refs: Path, commit: str) -> list[str]:
 
 
 def _sha256(path: Path) -> str:
-    with path.open("rb") as source:
+    with progress.step(f"hashing {size(path.stat().st_size)}", if_slow=True), path.open("rb") as source:
         return sha256_of(source)

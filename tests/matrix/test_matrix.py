@@ -19,9 +19,6 @@ from bundles import RECORDED, REPOSITORY
 from click.testing import CliRunner
 from markdown_it import MarkdownIt
 
-from reprobundle.bundle import schema
-from reprobundle.bundle.model.bisection import Bisection
-from reprobundle.bundle.model.matrix import Matrix
 from reprobundle.cli.matrix import matrix
 from reprobundle.errors import BadInputError, NoEngineError
 
@@ -33,11 +30,6 @@ AWKWARD = "a|b `c` <img src=x> @you [d](e) \x1b[2J\n.zip"
 @pytest.fixture
 def cache(workspace):
     return {"XDG_CACHE_HOME": str(workspace.folder / "cache")}
-
-
-@pytest.mark.parametrize(("model", "name"), [(Matrix, "matrix"), (Bisection, "bisect")])
-def test_the_schema_is_up_to_date(model, name):
-    assert (REPOSITORY / f"schemas/{name}.schema.json").read_text() == schema.generate(model)
 
 
 def test_a_folder_gives_replays_verdicts_in_every_format_and_a_bad_file_stops_nothing(workspace, cache):

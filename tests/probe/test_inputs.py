@@ -15,12 +15,13 @@ def test_inputs_are_kept_as_the_script_found_them(probe):
     (probe.folder / "count.txt").write_text("41")
     (probe.folder / "unread.txt").write_text("private")
     source = """
-        import helper, tempfile
+        import helper, os, tempfile
         count = int(open("count.txt").read())
         open("count.txt", "w").write(str(count + helper.STEP))
         open("log.txt", "w").close(), open("log.txt").read()
         with tempfile.NamedTemporaryFile() as scratch:
             open(scratch.name).read()
+            open(scratch.name + ".o", "w").close(), open(scratch.name + ".o").read(), os.remove(scratch.name + ".o")
     """
     first = probe(source, keep_inputs=True)
     assert {name: data for name, data in kept(first).items() if name != "script.py"} == {

@@ -114,7 +114,8 @@ def first_that_builds(
     for recipe in recipes:
         say_unmatched(recipe)
         try:
-            return build(recipe)
+            with progress.step(f"installing {recipe.title}", if_slow=True):
+                return build(recipe)
         except TorchUnavailableError as error:
             progress.say(f"{recipe.title} cannot be had: {error}")
     raise ReprobundleError(

@@ -73,7 +73,7 @@ class Recipe:
 def recipes(manifest: Manifest, target: Target, choices: Choices) -> list[Recipe]:
     """The best recipe first, then those to fall back on if its torch cannot be had."""
     environment = manifest.environment
-    wheels = _wheels_in(choices.wheels) if choices.wheels else {}
+    wheels = wheels_in(choices.wheels) if choices.wheels else {}
     python = choices.python_version or _supported_python(environment, choices.torch)
     found = builds.candidates(environment, target, python, choices.torch)
     if local := _local_torch(wheels, found, target, choices.torch):
@@ -114,7 +114,7 @@ def _supported_python(environment: Environment, torch: str | None) -> str:
     return f"3.{minor}"
 
 
-def _wheels_in(folder: Path) -> dict[Path, tuple[str, Version]]:
+def wheels_in(folder: Path) -> dict[Path, tuple[str, Version]]:
     try:
         return {path: parse_wheel_filename(path.name)[:2] for path in sorted(folder.glob("*.whl"))}
     except InvalidWheelFilename as error:
