@@ -68,7 +68,10 @@ def test_planted_secrets_reach_no_member_companion_or_report_and_can_be_supplied
     closing = done.stderr[done.stderr.index("Verdict:") :]
     companion, bundle = sorted(workspace.folder.glob("*.zip"))
     members = [name.encode() + data for each in (companion, bundle) for name, data in members_of(each).items()]
-    public = b"".join([closing.encode(), workspace.run("inspect", "b.zip").stdout.encode(), *members])
+    shown = [workspace.run(*command, "b.zip").stdout for command in (["inspect"], ["report", "--format", "html"])]
+    reports = [closing, *shown, (workspace.folder / "b.md").read_text()]
+    assert all("s.py" in each for each in reports)
+    public = b"".join([*map(str.encode, reports), *members])
     assert b"in-house" in public and b"MIOPEN_SERVER" in public
     for private in ("planted", "mallory7", str(tmp_path), f"hostname: {socket.gethostname()}", "files/.env"):
         assert private.encode() not in public

@@ -33,6 +33,7 @@ class ThisMachine:
         options = request.options
         uses_interpreter = "--no-exec" in options or options["--runtime"] == "host"
         settings = {name: value for name, value in os.environ.items() if name.startswith("REPROBUNDLE_")}
+        settings.pop("REPROBUNDLE_DEBUG", None)
         wheels = settings.get("REPROBUNDLE_WHEELS")
         return [
             [platform.node(), platform.release(), os.environ.get("DOCKER_HOST"), os.environ.get("PYTHONPATH")],

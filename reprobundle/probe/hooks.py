@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
+import gc
 import importlib.util
 import os
 import sys
 import threading
 from importlib.machinery import ModuleSpec
 from types import CodeType, FunctionType, ModuleType
-from typing import Any, Callable, ContextManager, cast
+from typing import Any, Callable, ContextManager, Iterator, cast
 
 Function = Callable[..., Any]
 
@@ -152,6 +154,18 @@ def _after_loading(spec: Any, callback: Callable[[Any], None]) -> None:
     spec.__class__ = Watched
 
 
+@contextlib.contextmanager
+def _collector_paused() -> Iterator[None]:
+    """A large library makes little garbage as it loads, and searching for that takes a good part of the time."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
+
+
 class _ImportWatcher:
     def __init__(self, name: str, callback: Callable[[Any], None]) -> None:
         self._name = name
@@ -168,7 +182,8 @@ class _ImportWatcher:
         execute = spec.loader.exec_module
 
         def execute_and_call(module: ModuleType) -> None:
-            execute(module)
+            with _collector_paused():
+                execute(module)
             if module.__name__ == self._name and self in sys.meta_path:
                 sys.meta_path.remove(self)
                 self._callback(module)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import gc
 import io
 import json
 import os
@@ -19,6 +20,9 @@ def main(plan_file: str) -> None:
     with open(plan_file, encoding="utf-8") as source:
         plan = Plan(**json.load(source))
     log = overlap.AnnouncingLog(plan) if plan.overlap and plan.task == "facts" else Log(plan.out, plan.worker)
+    # This spares the collector torch's own objects. It could leave a file unflushed at exit, so not in the first run.
+    if not plan.keep_inputs:
+        after_import("torch", lambda torch: gc.freeze())
     if plan.task == "facts":
         from .facts import describe
 

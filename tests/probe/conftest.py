@@ -5,6 +5,7 @@ import os
 import struct
 import subprocess
 import sys
+import tempfile
 import textwrap
 from pathlib import Path
 
@@ -52,10 +53,12 @@ def probe(tmp_path):
         out = tmp_path / f"out{len(list(tmp_path.iterdir()))}"
         out.mkdir()
         (out / "plan.json").write_text(json.dumps({"task": "run", "out": str(out), **plan}))
-        variables = {**os.environ, "CUDA_VISIBLE_DEVICES": "-1", "TMPDIR": str(out)}
-        variables.pop("PYTHONPATH", None)
         command = [sys.executable, str(PROBE), str(out / "plan.json")]
-        return ProbeRun(subprocess.run(command, cwd=folder, env=variables, capture_output=True, text=True), out)
+        # Not below tmp_path, which is too long a path for a socket.
+        with tempfile.TemporaryDirectory() as temporary:
+            variables = {**os.environ, "CUDA_VISIBLE_DEVICES": "-1", "TMPDIR": temporary}
+            variables.pop("PYTHONPATH", None)
+            return ProbeRun(subprocess.run(command, cwd=folder, env=variables, capture_output=True, text=True), out)
 
     run.folder = folder
     return run

@@ -184,6 +184,7 @@ def _entries(job: Job) -> archive.Entries:
 def _variables(job: Job) -> dict[str, str]:
     return {
         **variables.device_settings(os.environ),
+        "OMP_WAIT_POLICY": "PASSIVE",  # idle threads must not spin on cores that the host's other work needs
         **hub_variables(_HUB),
         **job.variables,
         "HOME": _HOME,
