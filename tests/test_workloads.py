@@ -120,9 +120,8 @@ def test_a_local_model_and_a_prompt_need_no_script(workspace, tmp_path, monkeypa
     done = workspace.run(
         "capture", "--quick", "--model", tmp_path / "tiny", "--prompt", "the cat", *options, cwd=tmp_path / "empty"
     )
-    assert done.status == 0 and sorted(os.listdir(tmp_path / "empty")) == ["tiny.repro.md", "tiny.repro.zip"], (
-        done.stderr
-    )
+    assert done.status == 0, done.stderr
+    assert sorted(os.listdir(tmp_path / "empty")) == ["tiny.repro.md", "tiny.repro.zip"]
     bundle = tmp_path / "empty/tiny.repro.zip"
     with zipfile.ZipFile(bundle) as archive:
         script = archive.read("files/generate.py").decode()

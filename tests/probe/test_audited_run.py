@@ -96,3 +96,28 @@ def test_the_gradient_scaler_is_audited_as_it_grows_and_backs_off(probe):
     )
     assert run.stdout.split() == ["100.0", "200.0", "100.0", "100.0"] * 2, run.stderr
     assert run.events("observed", kind="wrong") == run.events("observed", kind="unaudited") == []
+
+
+def test_a_long_run_keeps_its_worst_call_among_few_readings_and_maps_where_it_is_wrong(probe):
+    run = probe(
+        """
+        import torch
+        def tanh(x):
+            y = torch.tanh(x, out=torch.empty_like(x))
+            y[2, 65:] *= 1 if x.dtype == torch.float64 else 0.5
+            return y
+        planted = torch.library.Library("aten", "IMPL")
+        planted.impl("tanh", tanh, "CPU")
+        x = torch.ones(3, 128)
+        for turn in range(900):
+            x.tanh() if turn == 500 else x.neg()
+        """,
+        instrument="audit",
+    )
+    readings = run.events("tally")[0]["readings"]
+    assert 200 <= len(readings) <= 400
+    assert [(each["call"], each["operator"]) for each in readings if each["times_bound"] > 1] == [
+        (501, "aten.tanh.default")
+    ]
+    cells = run.events("observed", kind="wrong")[0]["fault"]["map"]["cells"]
+    assert [[cell > 1 for cell in row] for row in cells] == [[False] * 64, [False] * 64, [False] * 32 + [True] * 32]

@@ -1,9 +1,8 @@
-"""Audit the calls of a running script: copy the inputs, run, judge, and follow up on what looks wrong."""
+"""Audit the calls of a running script: send each to the screen or the judge, and note what they find."""
 
 from __future__ import annotations
 
 import functools
-import os
 from collections import Counter
 from dataclasses import replace
 from typing import Any, Callable, Hashable
@@ -18,22 +17,20 @@ from ..operators import Kind, Operator
 from ..places import library_caller
 from ..plan import Plan
 from ..results import ResultRecorder
-from ..tensors import is_expanded, is_inexact, is_plain, map_tensors, raw_bytes, tensors_in
-from . import evidence
+from ..tensors import is_expanded, is_inexact, is_plain, tensors_in
+from .accuser import Accuser
 from .decisions import decision_in
 from .judge import judge
 from .noise import attempt
-from .reference import evaluate, wide_dtype
+from .reference import evaluate
 from .schedule import Schedule, signature
 from .screen import Screen
-from .snapshot import after_call, observe, observe_in_place, obstacle, run_again, unchanging
+from .snapshot import after_call, identical, observe, observe_in_place, obstacle, run_again, unchanging
 from .subject import BEYOND_MEASURE, Call, Judgement, brief
 from .worker import Worker
 
 _REPEATS = 2
 _CALLS_REPEATED = 3
-_REPEATS_OF_A_FAULT = 10
-_MOST_EVIDENCE = 3
 # After this many, a call of the same signature that fails the screen counts as one more hit.
 _MOST_CONFIRMATIONS = 3
 _NOT_DENSE = "its result is not an ordinary dense tensor"
@@ -41,22 +38,18 @@ _NOT_DENSE = "its result is not an ordinary dense tensor"
 
 class Auditor:
     def __init__(self, plan: Plan, log: Log, ledger: Ledger, recorder: ResultRecorder) -> None:
-        self._log = log
         self._ledger = ledger
         self._recorder = recorder
         self._side = plan.side if plan.instrument == "audit" else None
         self._rounds_exactly = plan.has("exact_rounding")
         self._replaced = plan.targets("replace")
-        self._extracted = plan.extract
         self._worker = Worker()
+        self._accuser = Accuser(plan, log, ledger, self._worker)
         self._screens = not (plan.has("unscreened") or self._rounds_exactly)
         self._schedule = Schedule()
         self._screen = Screen(self._worker)
         self._confirmed: dict[Hashable, list[float]] = {}
         self._repeated: Counter[Any] = Counter()
-        self._details: dict[tuple[str, str], str] = {}
-        self._faults = 0
-        self._evidence_room = 0 if plan.has("switch") else _MOST_EVIDENCE
         self._seen_nan = False
 
     def run(self, operator: Operator, sighting: Sighting, execute: Callable[[], Any]) -> Any:
@@ -95,7 +88,7 @@ class Auditor:
         judgement = self._screen.clear(call, key)
         if judgement is None and len(self._confirmed.get(key, ())) >= _MOST_CONFIRMATIONS:
             self._ledger.count_audited(sighting, min(self._confirmed[key]))
-            self._ledger.note("wrong", sighting, self._details[sighting.operator, sighting.device])
+            self._accuser.count_again(sighting)
         elif judgement is None:
             self._confirm(call, sighting, key)
         else:
@@ -126,13 +119,13 @@ class Auditor:
         outputs = attempt(lambda: outputs_of(operator, arguments, operator.invoke(arguments)))
         if not outputs or all(_same_values(outputs[name], call.outputs[name]) for name in names if name in outputs):
             return
-        faults, again = self._faults, replace(call, outputs=outputs)
+        faults, again = self._accuser.faults, replace(call, outputs=outputs)
         if self._screen.clear(again, key) is None:
             copied = after_call(operator, sighting.arguments, copy_to(call.arguments, CPU), outputs)
             judgement = self._worker.do(lambda: judge(copied))
             if judgement.kind == "wrong":
-                self._accuse(copied, sighting, judgement)
-        if faults == self._faults:
+                self._accuser.accuse(copied, sighting, judgement)
+        if faults == self._accuser.faults:
             self._ledger.note("varies", sighting)
 
     def run_composite(self, operator: Operator, sighting: Sighting, execute: Callable[[], Any]) -> Any:
@@ -144,9 +137,9 @@ class Auditor:
                 audited = self._is_new_composite(operator, sighting.arguments)
             skip = not (audited or replaced) or obstacle(operator, sighting.arguments)
             before = None if skip else copy_to(sighting.arguments, CPU)
-        faults = self._faults
+        faults = self._accuser.faults
         returned = execute()
-        if before is not None and faults == self._faults:
+        if before is not None and faults == self._accuser.faults:
             with own_work, torch.no_grad():
                 outputs = outputs_of(operator, sighting.arguments, None)
                 call = after_call(operator, sighting.arguments, before, outputs)
@@ -154,7 +147,7 @@ class Auditor:
                 if audited and judgement.kind == "wrong":
                     self._ledger.calls[sighting.operator, sighting.device] += 1
                     self._ledger.count_audited(sighting, _times_bound(judgement))
-                    self._accuse(call, sighting, judgement)
+                    self._accuser.accuse(call, sighting, judgement)
                 if replaced:
                     unversioned = {name: tensor.data for name, tensor in outputs.items()}
                     _overwrite(unversioned, self._worker.do(lambda: attempt(lambda: evaluate(call))))
@@ -169,7 +162,7 @@ class Auditor:
     def _record(self, call: Call, sighting: Sighting, judgement: Judgement) -> None:
         self._note(sighting, judgement)
         if judgement.kind == "wrong":
-            self._accuse(call, sighting, judgement)
+            self._accuser.accuse(call, sighting, judgement)
         elif judgement.kind == "ok" and sighting.device == "gpu":
             self._check_repeats(call, sighting)
         if not self._seen_nan and self._worker.do(lambda: _gives_birth_to_nan(call)):
@@ -194,85 +187,24 @@ class Auditor:
         operator = call.operator
         if operator.kind in (Kind.EXACT, Kind.ELEMENTWISE) or operator.is_random(call.arguments):
             return
-        signature = (operator.full_name, *(tensor.shape for tensor in tensors_in(call.arguments)))
-        self._repeated[signature] += 1
-        if self._repeated[signature] > _CALLS_REPEATED:
+        shapes = (operator.full_name, *(tensor.shape for tensor in tensors_in(call.arguments)))
+        self._repeated[shapes] += 1
+        if self._repeated[shapes] > _CALLS_REPEATED:
             return
         for _ in range(_REPEATS):
             again = run_again(call, sighting.arguments)
-            if again is None or _identical(again, call):
+            if again is None or identical(again, call):
                 continue
             judgement = self._worker.do(functools.partial(judge, again))
             if judgement.kind == "wrong":
-                self._accuse(again, sighting, judgement)
-            elif not _identical(again, call, judgement.reference):
+                self._accuser.accuse(again, sighting, judgement)
+            elif not identical(again, call, judgement.reference):
                 self._ledger.note("varies", sighting)
             return
-
-    def _accuse(self, call: Call, sighting: Sighting, judgement: Judgement) -> None:
-        self._faults += 1
-        if sighting.operator == self._extracted:
-            evidence.Extractor(self._log).keep(replace(call, outputs={}), sighting.arguments)
-            os._exit(0)  # the run has done its job
-        accused = replace(sighting, device="cpu") if judgement.blames_cpu else sighting
-        known = self._details.get((accused.operator, accused.device))
-        if known is not None:
-            self._ledger.note("wrong", accused, known)
-            return
-        assert judgement.fault is not None
-        fault, notes = dict(judgement.fault), []
-        if not judgement.blames_cpu and not call.operator.is_random(call.arguments):
-            notes = self._second_opinions(call, sighting, fault)
-        kept = self._worker.do(lambda: self._keep(call, judgement, sighting))
-        self._details[accused.operator, accused.device] = "; ".join(notes)
-        self._ledger.note("wrong", accused, "; ".join(notes), fault=fault, stored=kept)
-
-    def _second_opinions(self, call: Call, sighting: Sighting, fault: dict[str, Any]) -> list[str]:
-        """Whether the fault comes back, and which other paths through the same operator get it right."""
-
-        def is_right(variant: Call) -> bool:
-            again = run_again(variant, sighting.arguments)
-            return again is not None and self._worker.do(lambda: judge(again)).kind == "ok"
-
-        repeats = [run_again(call, sighting.arguments) for _ in range(_REPEATS_OF_A_FAULT)]
-        right = sum(
-            again is not None
-            and not _identical(again, call)
-            and self._worker.do(functools.partial(judge, again)).kind == "ok"
-            for again in repeats
-        )
-        notes = [f"wrong in {len(repeats) - right} of {len(repeats)} repeats of the call"] if right else []
-        if right == 0:
-            contiguous = map_tensors(lambda tensor: tensor.clone(memory_format=torch.contiguous_format), call.arguments)
-            wide = map_tensors(lambda tensor: tensor.to(wide_dtype(tensor.dtype)), call.arguments)
-            if not all(tensor.is_contiguous() for tensor in tensors_in(call.arguments)) and is_right(
-                replace(call, arguments=contiguous)
-            ):
-                notes = ["right on contiguous inputs"]
-            elif call.float_inputs and is_right(replace(call, arguments=wide)):
-                notes = ["right in float64"]
-        if notes and sighting.device == "gpu" and not fault["confirmed_by"]:
-            # The GPU's other path and the CPU share no code, and they agree.
-            fault["confirmed_by"] = "the GPU's own result when the call is repeated or rearranged"
-        return notes
-
-    def _keep(self, call: Call, judgement: Judgement, sighting: Sighting) -> dict[str, Any] | None:
-        small = evidence.shrink(call, judgement) if self._evidence_room else None
-        if small is None:
-            return None
-        self._evidence_room -= 1
-        return evidence.store(*small, sighting.arguments, self._log)
 
 
 def _times_bound(judgement: Judgement) -> float:
     return brief(judgement.fault["times_bound"] or BEYOND_MEASURE if judgement.fault else judgement.times_bound)
-
-
-def _identical(one: Call, other: Call, names: Any = None) -> bool:
-    return all(
-        raw_bytes(one.outputs[name]) == raw_bytes(other.outputs[name])
-        for name in (one.outputs if names is None else names)
-    )
 
 
 def _same_values(one: torch.Tensor, other: torch.Tensor) -> bool:

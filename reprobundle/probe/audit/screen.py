@@ -54,7 +54,7 @@ class Screen:
     def clear(self, call: Call, key: Hashable) -> Judgement | None:
         """None leaves the call to the CPU's judge."""
         try:
-            with torch._C._DisableAutocast(), _without_autotuning(call):
+            with _undisturbed(call):
                 if call.operator.is_random(call.arguments):
                     judgement = judge_draws(thinned(call))
                     return None if judgement.kind == "wrong" else judgement
@@ -92,7 +92,7 @@ class Screen:
         lesson = self._lessons.get(key, _NO_LESSON)
         narrow = TF32_EPS if judgement.low_precision == "TF32" else torch.finfo(call.narrowest).eps
         shares = dict(lesson.shares)
-        with contextlib.suppress(Exception), torch._C._DisableAutocast(), _without_autotuning(call):
+        with contextlib.suppress(Exception), _undisturbed(call):
             reference, scale = reference_in_place(call)
             for name, values in reference.items():
                 needed = 2 * _share_needed(call, call.outputs[name], values, scale)
@@ -109,14 +109,17 @@ def _all_finite(outputs: Outputs, names: tuple[str, ...]) -> bool:
 
 
 @contextlib.contextmanager
-def _without_autotuning(call: Call) -> Iterator[None]:
-    """cuDNN and MIOpen would time every algorithm for each float64 shape."""
+def _undisturbed(call: Call) -> Iterator[None]:
+    """Without the script's autocast, and without cuDNN or MIOpen timing every algorithm for each float64 shape."""
     tuning = call.operator.is_convolution and torch._C._get_cudnn_benchmark()
     if tuning:
         torch._C._set_cudnn_benchmark(False)
+    no_autocast = torch._C._DisableAutocast()  # in torch 1.13 it is no context manager, and holds while it lives
     try:
-        yield
+        with no_autocast if hasattr(no_autocast, "__enter__") else contextlib.nullcontext():
+            yield
     finally:
+        del no_autocast
         if tuning:
             torch._C._set_cudnn_benchmark(True)
 

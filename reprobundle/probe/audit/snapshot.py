@@ -120,6 +120,13 @@ def run_again(call: Call, live: Arguments) -> Call | None:
     return replace(call, outputs=outputs) if outputs else None
 
 
+def identical(one: Call, other: Call, names: Any = None) -> bool:
+    return all(
+        raw_bytes(one.outputs[name]) == raw_bytes(other.outputs[name])
+        for name in (one.outputs if names is None else names)
+    )
+
+
 @functools.lru_cache(maxsize=None)
 def _architecture(device: torch.device) -> str:
     return "cpu" if device == CPU else facts.architecture(torch.cuda.get_device_properties(device))

@@ -1,0 +1,93 @@
+"""Follow up on a wrong call: repeat it, try its other paths, and keep it as evidence."""
+
+from __future__ import annotations
+
+import functools
+import os
+from dataclasses import replace
+from typing import Any
+
+import torch
+
+from ..ledger import Ledger, Sighting
+from ..log import Log
+from ..plan import Plan
+from ..tensors import map_tensors, tensors_in
+from . import evidence
+from .judge import judge
+from .reference import wide_dtype
+from .snapshot import identical, run_again
+from .subject import Call, Judgement
+from .worker import Worker
+
+_REPEATS_OF_A_FAULT = 10
+_MOST_EVIDENCE = 3
+
+
+class Accuser:
+    def __init__(self, plan: Plan, log: Log, ledger: Ledger, worker: Worker) -> None:
+        self.faults = 0
+        self._log = log
+        self._ledger = ledger
+        self._worker = worker
+        self._extracted = plan.extract
+        self._evidence_room = 0 if plan.has("switch") else _MOST_EVIDENCE
+        self._details: dict[tuple[str, str], str] = {}
+
+    def accuse(self, call: Call, sighting: Sighting, judgement: Judgement) -> None:
+        self.faults += 1
+        if sighting.operator == self._extracted:
+            evidence.Extractor(self._log).keep(replace(call, outputs={}), sighting.arguments)
+            os._exit(0)  # the run has done its job
+        accused = replace(sighting, device="cpu") if judgement.blames_cpu else sighting
+        known = self._details.get((accused.operator, accused.device))
+        if known is not None:
+            self._ledger.note("wrong", accused, known)
+            return
+        assert judgement.fault is not None
+        fault, notes = dict(judgement.fault), []
+        if not judgement.blames_cpu and not call.operator.is_random(call.arguments):
+            notes = self._second_opinions(call, sighting, fault)
+        kept = self._worker.do(lambda: self._keep(call, judgement, sighting))
+        self._details[accused.operator, accused.device] = "; ".join(notes)
+        self._ledger.note("wrong", accused, "; ".join(notes), fault=fault, stored=kept)
+
+    def count_again(self, sighting: Sighting) -> None:
+        """One more hit for an operator that is accused already."""
+        self._ledger.note("wrong", sighting, self._details[sighting.operator, sighting.device])
+
+    def _second_opinions(self, call: Call, sighting: Sighting, fault: dict[str, Any]) -> list[str]:
+        """Whether the fault comes back, and which other paths through the same operator get it right."""
+
+        def is_right(variant: Call) -> bool:
+            again = run_again(variant, sighting.arguments)
+            return again is not None and self._worker.do(lambda: judge(again)).kind == "ok"
+
+        repeats = [run_again(call, sighting.arguments) for _ in range(_REPEATS_OF_A_FAULT)]
+        right = sum(
+            again is not None
+            and not identical(again, call)
+            and self._worker.do(functools.partial(judge, again)).kind == "ok"
+            for again in repeats
+        )
+        notes = [f"wrong in {len(repeats) - right} of {len(repeats)} repeats of the call"] if right else []
+        if right == 0:
+            contiguous = map_tensors(lambda tensor: tensor.clone(memory_format=torch.contiguous_format), call.arguments)
+            wide = map_tensors(lambda tensor: tensor.to(wide_dtype(tensor.dtype)), call.arguments)
+            if not all(tensor.is_contiguous() for tensor in tensors_in(call.arguments)) and is_right(
+                replace(call, arguments=contiguous)
+            ):
+                notes = ["right on contiguous inputs"]
+            elif call.float_inputs and is_right(replace(call, arguments=wide)):
+                notes = ["right in float64"]
+        if notes and sighting.device == "gpu" and not fault["confirmed_by"]:
+            # The GPU's other path and the CPU share no code, and they agree.
+            fault["confirmed_by"] = "the GPU's own result when the call is repeated or rearranged"
+        return notes
+
+    def _keep(self, call: Call, judgement: Judgement, sighting: Sighting) -> dict[str, Any] | None:
+        small = evidence.shrink(call, judgement) if self._evidence_room else None
+        if small is None:
+            return None
+        self._evidence_room -= 1
+        return evidence.store(*small, sighting.arguments, self._log)
