@@ -144,6 +144,16 @@ def test_ctrl_c_ends_the_script_and_keeps_the_bundle(workspace):
     assert workspace.run("inspect", "--json", "bundle.zip").json["runs"][0]["ending"]["kind"] == "interrupted"
 
 
+def test_an_archive_that_is_no_bundle_is_not_replaced_and_a_notebook_is_not_run(workspace):
+    workspace.write("s.py", "print(1)\n"), workspace.write("s.ipynb", "{}")
+    with zipfile.ZipFile(workspace.folder / "data.zip", "w") as archive:
+        archive.writestr("table.csv", "1")
+    for arguments, complaint in ((["-o", "data.zip", "s.py"], "is not a bundle"), (["s.ipynb"], "is a notebook")):
+        done = workspace.run("capture", *arguments)
+        assert done.status == 2 and complaint in done.stderr
+    assert zipfile.ZipFile(workspace.folder / "data.zip").namelist() == ["table.csv"]
+
+
 @pytest.mark.parametrize(
     ("arguments", "complaint"),
     [

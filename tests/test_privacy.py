@@ -127,6 +127,8 @@ def cleaned(files=(), stdout="", arguments=(), variables=(), who=ALICE, policy="
         f"os.environ.setdefault('SERVICE_TOKEN', '{HEX}')",
         'parser.add_argument("--api-key", default="correcthorse")',
         'password = "swordfish"',
+        'db_pass = "Yy77hhQp21"',
+        'passwd = "correct horse 55"',
         'connect(db_password: str = "swordfish")',
         '{"clientSecret": "swordfish"}',
         'url = "postgres://ml:p%40ss@word@db.example.org/runs"',

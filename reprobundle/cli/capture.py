@@ -1,3 +1,4 @@
+import itertools
 import os
 import sys
 from pathlib import Path
@@ -121,6 +122,12 @@ def _script(command: tuple[str, ...]) -> str:
         raise BadInputError("leave out `python`: give the script itself, and another interpreter with --python.")
     if not os.path.isfile(script):
         raise BadInputError(f"{script} is not a file. Give the path of a Python script, or a module with -m.")
+    if Path(script).suffix == ".ipynb":
+        raise BadInputError(f"{script} is a notebook. Make a script of it with `jupyter nbconvert --to script`.")
+    if Path(script).suffix in (".sh", ".bash", ".bat"):
+        raise BadInputError(f"{script} is a shell script. Set its variables here, and give the Python script in it.")
+    if any(each in ("-o", "--output") and after.endswith(".zip") for each, after in itertools.pairwise(command)):
+        progress.say(f"what follows {script} goes to the script. For the bundle's name, put -o before it.")
     return script
 
 

@@ -8,6 +8,7 @@ import click
 from click.core import ParameterSource
 
 from reprobundle import progress
+from reprobundle.cli.options import check_replaceable
 from reprobundle.cli.replay import refuse_idle_options, replay
 from reprobundle.errors import BadInputError, NoEngineError
 from reprobundle.matrix import labels
@@ -110,9 +111,9 @@ def matrix(
         raise click.UsageError("--on, --gpu-count and --wait need --ray ADDRESS.")
     if address and at_once:
         raise click.UsageError("Ray decides how many cells run at a time, so --jobs cannot go with --ray.")
-    for file in filter(None, (markdown, junit)):
-        if not file.parent.is_dir():
-            raise BadInputError(f"cannot write {file}: its folder does not exist. Create it, or choose another.")
+    for file, suffixes in ((markdown, (".md", ".markdown")), (junit, (".xml",))):
+        if file:
+            check_replaceable(file, suffixes)
     bundles = bundles_in(paths)
     options = _replay_options(given, on_ray=address is not None)
     if "--no-exec" not in options and (address or (at_once or 1) > 1):

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 import click
 
 from reprobundle import progress
-from reprobundle.cli.options import bundle_argument, companion_option
+from reprobundle.cli.options import bundle_argument, check_replaceable, companion_option
 from reprobundle.errors import BadInputError
 
 if TYPE_CHECKING:
@@ -51,7 +51,7 @@ def report(
 
     form = form or ("html" if output and output.suffix.lower() in _SUFFIXES["html"] else "markdown")
     if output:
-        _check_output(output, form)
+        check_replaceable(output, _SUFFIXES[form])
     with open_bundle(path, companion, with_files=form == "html") as bundle:
         verdict = _read_verdict(replayed, bundle.manifest) if replayed else without_running(bundle, python, [])
         subject = Report(bundle.manifest, path.name, verdict, "replay" if replayed else "report")
@@ -64,13 +64,6 @@ def report(
     except OSError as error:
         raise BadInputError(f"cannot write {output}: {error.strerror}. Choose another file with -o.") from error
     progress.say(f"wrote {output}")
-
-
-def _check_output(output: Path, form: str) -> None:
-    if not os.access(output if output.exists() else output.parent, os.W_OK):
-        raise BadInputError(f"cannot write {output}. Create its folder, or choose another file with -o.")
-    if output.is_file() and output.stat().st_size and output.suffix.lower() not in _SUFFIXES[form]:
-        raise BadInputError(f"{output} exists and is not a {_SUFFIXES[form][0]} file. Choose another name with -o.")
 
 
 def _read_verdict(name: str, manifest: "Manifest") -> "Verdict":

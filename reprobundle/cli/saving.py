@@ -60,6 +60,19 @@ def check_output(output: Path) -> None:
         raise BadInputError(f"cannot write into {output.parent}. Create that folder, or choose another with -o.")
     if os.path.exists(output) and (not output.is_file() or (output.stat().st_size and output.suffix != ".zip")):
         raise BadInputError(f"{output} exists and is not a .zip. Choose another name with -o.")
+    if _holds_other_files(output):
+        raise BadInputError(f"{output} exists and is not a bundle. Choose another name with -o.")
+
+
+def _holds_other_files(path: Path) -> bool:
+    import zipfile
+
+    from reprobundle.bundle.contents import MANIFEST
+
+    if not zipfile.is_zipfile(path):
+        return False
+    with zipfile.ZipFile(path) as archive:
+        return MANIFEST not in archive.namelist()
 
 
 def destination(name: str, output: Path | None, max_size: int | None, secrets: "Policy") -> "Destination":

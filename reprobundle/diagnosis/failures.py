@@ -63,7 +63,7 @@ _EXCUSES = (
     _Excuse(
         r"ModuleNotFoundError|ImportError|FileNotFoundError|OfflineMode|LocalEntryNotFound",
         "a module or file is missing",
-        "Install the module, or capture again with --include for the file.",
+        "Install the module. For a file, give --supply if it was removed as a secret, or else capture with --include.",
     ),
     _Excuse(
         r"(?i)cuda|\bhip\b|nvidia|\bgpus?\b",

@@ -41,7 +41,7 @@ def reproducer_of(bundle: Bundle, operator: str | None, runtime: Runtime, second
     except NoReproducerError as error:
         raise ReprobundleError(
             f"the bundle holds no reproducer for {finding.operator}, and {error}. "
-            "Try on a machine like the reporter's, or ask for a capture with a longer --minimize-time."
+            "Try on a machine like the reporter's. If the fault needs the whole script, share the bundle instead."
         ) from error
 
 

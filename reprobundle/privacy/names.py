@@ -11,8 +11,10 @@ _SERVICES = (
     "github|gitlab|hf|hub|huggingface|job|kaggle|license|mlflow|neptune|ngc|oauth|openai|private|pypi|refresh|secret|"
     "session|signing|slack|telegram|wandb"
 )
+_LOGINS = "admin|database|db|ftp|login|mail|mongo|mysql|pg|postgres|proxy|redis|root|smtp|sql|ssh|user"
 _CERTAIN = re.compile(
-    rf"(.*_)?(\w*(password|passwd|passphrase)|secret|apikey|credentials?|authorization|({_SERVICES})_?(token|key))"
+    rf"(.*_)?(\w*(password|passwd|passphrase)|secret|apikey|credentials?|authorization|({_SERVICES})_?(token|key)"
+    rf"|({_LOGINS})_?(pass|pwd))"
 )
 _POSSIBLE = re.compile(r"(.*_)?(token|key|auth|pass|pwd|pat|cookie)")
 _INSIDE = re.compile(r"(.*_)?(password|passwd|secrets?|credentials?|token|api_?key)_.*")

@@ -63,7 +63,7 @@ _LAST_WORDS = [
     for word in ("token", "key", "secret", "pass(?:word|wd|phrase)?", "pwd", "credentials?", "auth(?:orization)?")
 ]
 _NAME = re.compile(r"[\w-]*")
-_QUOTED = r"""[bru]?(?P<quote>["'])(?P<quoted>[^\s"']{1,4000})(?P=quote)"""
+_QUOTED = r"""[bru]?(?P<quote>["'])(?P<quoted>[^\s"']{1,4000}|\S[^\n"']{1,100}\S)(?P=quote)"""
 _BARE = r"""(?P<bare>[^\s"'`,;&()\[\]{}<>\\]{1,4000})(?![^\s"'`,;&)\]}\\])"""
 _ASSIGNED = re.compile(rf"""["']?\]?[ \t]*(?::[ \t]*str[ \t]*=|=|:)(?:\s*{_QUOTED}|[ \t]*{_BARE})""")
 _AFTER_OPTION = re.compile(rf"""(?:["'],\s*(?:type=str,\s*)?(?:default=)?| )(?:{_QUOTED}|{_BARE})""")
@@ -116,6 +116,8 @@ def _is_secret(name: str, value: str, sure: bool) -> bool:
     suspicion = suspicion_of(name)
     if suspicion is None or is_stand_in(value) or _REFERENCE.fullmatch(value):
         return False
+    if " " in value:  # a password may be a phrase, but so is a prompt for one
+        return sure and suspicion == "certain" and "pass" in words_of(name) and "pass" not in value.lower()
     if suspicion == "possible":
         # Hashes and ids are kept under all sorts of keys.
         return looks_random(value) and (name.isupper() or not names_a_key(name))

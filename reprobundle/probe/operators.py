@@ -209,6 +209,6 @@ def _classify(overload: Any, namespace: str, name: str, writes: bool) -> Kind:
 
 def _is_pointwise(name: str) -> bool:
     if not hasattr(torch.Tag, "pointwise"):  # torch 1.13
-        return name != "norm" and hasattr(torch, f"_foreach_{name}")
+        return name == "logit" or (name != "norm" and hasattr(torch, f"_foreach_{name}"))
     packet = getattr(torch.ops.aten, name, None)
     return packet is not None and any(torch.Tag.pointwise in getattr(packet, each).tags for each in packet.overloads())

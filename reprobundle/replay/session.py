@@ -45,8 +45,8 @@ def judge_recorded(bundle: Bundle, judge: Runtime) -> Verdict:
     """Run none of the bundle's code. `judge` only computes references."""
     verdict, _ = _as_recorded(bundle, judge)
     note = (
-        "None of the bundle's code ran. Its results and evidence were judged again here; how they came about, "
-        "and that its other operators passed the audit, is the reporter's claim."
+        "None of the bundle's code ran. Its results and evidence were judged again here; how they came about"
+        f"{', and that its other operators passed the audit,' if verdict.coverage else ''} is the reporter's claim."
     )
     return _beside_the_claim(replace(verdict, limits=[note, *verdict.limits]), bundle)
 

@@ -48,7 +48,8 @@ def describe_experiment(experiment: Experiment) -> str:
 
 def describe_ending(ending: Ending) -> str:
     """A verb phrase: "the GPU run ..."."""
-    headline = ending.message.strip().partition("\n")[0][:200]
+    first_line = ending.message.strip().partition("\n")[0]
+    headline = first_line if len(first_line) <= 200 else f"{first_line[:200]}…"
     return {
         "finished": f"is cut after {count(ending.steps, 'optimizer step')}, as asked" if ending.steps else "finishes",
         "exit": f"exits with status {ending.error}",

@@ -132,7 +132,7 @@ def _outputs(report: Report) -> list[str]:
     blocks = []
     for output in outputs(report.manifest):
         name, printed = output.side.upper(), str(output.printed)
-        shown = [f"**{name}**\n\n{fence(printed)}" if printed else f"**{name}** printed nothing."]
+        shown = [f"**{name}**\n\n{fence(printed)}" if printed else f"**{name}** printed nothing on stdout."]
         shown += [prose(output.ending)] if output.ending else []
         shown += [fence(output.errors)] if output.errors else []
         blocks += _within(7_000, shown, f"{name} output")

@@ -117,6 +117,14 @@ def test_an_interrupted_run_stops_its_cell_and_goes_on_where_it_stopped(workspac
     assert kept("--fresh") == [False, False]
 
 
+@pytest.mark.parametrize("option", ["--junit", "--markdown"])
+def test_a_table_never_replaces_a_bundle(workspace, option):
+    bundle = shutil.copy(RECORDED / "conv_feature_map.zip", workspace.folder)
+    done = workspace.run("matrix", "--no-exec", bundle, option, bundle)
+    assert done.status == 2 and "exists and is not a" in done.stderr
+    assert workspace.run("validate", bundle).status == 0
+
+
 def test_a_cell_that_could_not_run_says_why_and_is_tried_again(workspace, cache):
     arguments = ("--no-exec", "--json", "--python", "./later", "--python", sys.executable)
     done = workspace.run("matrix", *arguments, RECORDED / "conv_feature_map.zip", variables=cache)
@@ -137,7 +145,7 @@ def test_a_cell_that_could_not_run_says_why_and_is_tried_again(workspace, cache)
         ("--ray head", SystemExit, "is not HOST:PORT"),
         ("--ray auto --on gfx942,gfx90a", SystemExit, "repeat the option"),
         ("--ray auto --jobs 2", SystemExit, "--jobs cannot go with --ray"),
-        ("--no-exec --junit nowhere/out.xml", BadInputError, "its folder does not exist"),
+        ("--no-exec --junit nowhere/out.xml", BadInputError, "Create its folder"),
         ("--no-exec .", BadInputError, "holds no bundle"),
         # --no-exec would give every column the same verdict, whatever its torch.
         ("--torch 2.8.0", NoEngineError, "no container engine answers"),

@@ -57,6 +57,7 @@ HEALTHY = {
     "convolution": lambda: called(
         aten.convolution.default, normal(2, 8, 9, 9), normal(4, 8, 3, 3), None, [1, 1], [1, 1], [1, 1], False, [0, 0], 1
     ),
+    "logit at its clamp": lambda: called(aten.logit.default, torch.tensor([0.0, 1.0]), 1e-6),
     "gelu in its tail": lambda: called(aten.gelu.default, torch.linspace(-8, 8, 999)),
     "tiny values": lambda: called(aten.mul.Tensor, normal(50) * 1e-9, normal(50) * 1e-9),
     "softmax with a mask": lambda: called(
@@ -296,3 +297,10 @@ def test_fused_attention_is_held_to_the_unfused_one(backend):
     for call in (forward, backward):
         assert (judge(call).kind, judge(spoiled(call, halve_largest)).kind) == ("ok", "wrong")
     assert judge(replace(forward, arguments={**forward.arguments, "dropout_p": 0.1})).kind == "unaudited"
+
+
+def test_a_cpus_softmax_may_round_with_the_length_of_its_row():
+    call = called(aten._softmax.default, torch.rand(400_000), 0, False)
+    drifted = spoiled(call, lambda output: output * (1 + 1e-4))
+    assert judge(replace(drifted, architecture="cpu")).kind == "ok"
+    assert judge(drifted, hasty=True).kind == "wrong"

@@ -116,6 +116,7 @@ class Bounds:
                 readings.append(
                     noise.attempt(lambda dtype=dtype: evaluate(self._call, functools.partial(rounded, dtype)))
                 )
+                readings += noise.with_rounded_constants(self._call, self._reference, dtype)
         return readings
 
     def _narrow_types(self) -> list[tuple[str, float]]:
@@ -219,6 +220,8 @@ class Bounds:
             # The CPU's norms and statistics add in a few long chains, where a GPU adds pairwise.
             terms = self._inputs_per_output(name)
             growth = max(8 * math.sqrt(terms), terms / 8 * (self._call.architecture == "cpu"))
+            if "softmax" in operator.name and self._call.architecture == "cpu" and size.dim():
+                growth += size.shape[self._call.arguments.get("dim") or 0] / 8  # its row's sum is in each element
             scale = GENERAL_ULPS * (size + _typical(size)) + growth * size
             if operator.interpolates and size.numel():
                 longest = max(max(tensor.shape[2:]) for tensor in (size, *self._call.float_inputs))

@@ -78,6 +78,31 @@ class _ShakeEachStep(EagerMode):
         return map_tensors(self._shaker.tensor, returned)
 
 
+class _RoundConstants(EagerMode):
+    def __init__(self, dtype: torch.dtype) -> None:
+        super().__init__()
+        self._dtype = dtype
+
+    def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        rounded = [torch.tensor(each, dtype=self._dtype).item() if type(each) is float else each for each in args]
+        return func(*rounded, **(kwargs or {}))
+
+
+def with_rounded_constants(call: Call, reference: Outputs, dtype: torch.dtype) -> list[Outputs]:
+    """A formula also rounds the numbers that it derives from its float arguments, as logit does with 1 - eps."""
+    steps = decomposition(call) if call.operator.kind is Kind.ELEMENTWISE else None
+    if steps is None or float not in map(type, call.arguments.values()):
+        return []
+
+    def moved() -> Outputs:
+        exact = evaluate(call, function=steps)
+        with _RoundConstants(dtype):
+            rounded = evaluate(call, function=steps)
+        return {name: values + (rounded[name] - exact[name]) for name, values in reference.items()}
+
+    return [attempt(moved)]
+
+
 def trials(call: Call, reference: Outputs, size: float, narrow: bool) -> Iterator[list[tuple[Outputs, Outputs]]]:
     """Each trial is a list of (calm, shaken) results. `narrow` models steps that are stored in fewer bits."""
     steps = None if definition(call) else decomposition(call)

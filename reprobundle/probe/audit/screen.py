@@ -6,7 +6,7 @@ import contextlib
 import functools
 import math
 from dataclasses import dataclass, replace
-from typing import Hashable, Iterator
+from typing import Any, Hashable, Iterator
 
 import torch
 from torch import Tensor
@@ -114,7 +114,8 @@ def _undisturbed(call: Call) -> Iterator[None]:
     tuning = call.operator.is_convolution and torch._C._get_cudnn_benchmark()
     if tuning:
         torch._C._set_cudnn_benchmark(False)
-    no_autocast = torch._C._DisableAutocast()  # in torch 1.13 it is no context manager, and holds while it lives
+    # Old releases lack it, or hold it for as long as it lives.
+    no_autocast: Any = getattr(torch._C, "_DisableAutocast", object)()
     try:
         with no_autocast if hasattr(no_autocast, "__enter__") else contextlib.nullcontext():
             yield
