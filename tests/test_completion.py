@@ -28,6 +28,7 @@ def shell_options(workspace, tmp_path):
     workspace.write("issue.repro.zip", "")
     workspace.write("train.py", "")
     launcher = workspace.write("../bin/reprobundle", f'#!/bin/sh\nexec {sys.executable} -m reprobundle "$@"\n')
+    launcher = launcher.resolve()  # zsh does not index a folder whose path holds `..`
     launcher.chmod(0o755)
     variables = {"PATH": f"{launcher.parent}{os.pathsep}{os.environ['PATH']}", "PYTHONPATH": str(REPOSITORY)}
     return {"cwd": workspace.folder, "env": {**variables, "HOME": str(tmp_path), "TERM": "dumb"}}

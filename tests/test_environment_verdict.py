@@ -50,7 +50,9 @@ def test_a_chip_that_the_wheel_lacks(workspace):
 
 
 def test_a_wrong_self_test_explains_a_wrong_result(workspace):
-    verdict = workspace.capture(workspace.write("script.py", MATMUL), faults="matmul")["verdict"]
+    verdict = workspace.capture("--minimize-time", "0", workspace.write("script.py", MATMUL), faults="matmul")[
+        "verdict"
+    ]
     assert (*lead(verdict), verdict["operator"]) == ("environment", "matmul", "aten.mm.default")
 
 
@@ -85,7 +87,7 @@ def test_a_script_stopped_by_a_false_denial_of_bfloat16(workspace):
 
 def test_a_wrong_bfloat16_kernel_stays_a_kernel_fault(workspace):
     script = workspace.write("script.py", MATMUL.replace(".cuda()", ".bfloat16().cuda()"))
-    verdict = workspace.capture(script, faults="bfloat16")["verdict"]
+    verdict = workspace.capture("--minimize-time", "0", script, faults="bfloat16")["verdict"]
     assert (verdict["cause"], verdict["operator"]) == ("kernel", "aten.mm.default")
 
 
