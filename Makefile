@@ -10,8 +10,8 @@ DEMO := build/demo
 # torch goes in first and by version, so that the extra does not bring the newest build in its place.
 $(READY): pyproject.toml
 	$(PYTHON) -m venv $(VENV)
-	$(BIN)/python -m pip install --quiet --no-compile torch==2.13.0
-	$(BIN)/python -m pip install --quiet --no-compile -e '.[torch,dev]'
+	$(BIN)/python -m pip install --quiet torch==2.13.0
+	$(BIN)/python -m pip install --quiet -e '.[torch,dev]'
 	touch $@
 
 # The example is our own code, so it needs no container. With no GPU, replay names the cause and exits 125.
