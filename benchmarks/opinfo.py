@@ -32,7 +32,7 @@ from reprobundle.probe.audit.screen import Screen
 from reprobundle.probe.audit.snapshot import observe
 from reprobundle.probe.audit.subject import Call
 from reprobundle.probe.audit.worker import Worker
-from reprobundle.probe.calls import copy_to, device_of
+from reprobundle.probe.calls import CPU, Arguments, copy_to, device_of
 from reprobundle.probe.dispatch_modes import restore_view_bits
 from reprobundle.probe.operators import Kind, describe
 from reprobundle.probe.tensors import tensors_in
@@ -47,7 +47,7 @@ class Collect(TorchDispatchMode):
     def __init__(self, device: str) -> None:
         super().__init__()
         self.device = device
-        self.calls: list[Call | str] = []
+        self.calls: list[tuple[Call | str, Arguments]] = []  # with the arguments on their own devices
 
     def __torch_dispatch__(self, func, types, args=(), kwargs=None):
         restore_view_bits()
@@ -56,11 +56,11 @@ class Collect(TorchDispatchMode):
         if operator.kind is Kind.INERT or device_of(arguments).type != self.device:
             return func(*args, **kwargs)
         returned, call = observe(operator, arguments, lambda: func(*args, **kwargs))
-        self.calls.append(call or operator.full_name)
+        self.calls.append((call or operator.full_name, arguments))
         return returned
 
 
-def calls_of(info, dtype: torch.dtype, device: str, most: int) -> list[Call | str]:
+def calls_of(info, dtype: torch.dtype, device: str, most: int) -> list[tuple[Call | str, Arguments]]:
     differentiable = info.supports_autograd and dtype in info.supported_backward_dtypes(device)
     samples = list(itertools.islice(info.sample_inputs(device, dtype, requires_grad=differentiable), 200))
     samples = [each for each in samples if all(t.numel() <= MOST_ELEMENTS for t in tensors_in([each.input, each.args]))]
@@ -105,10 +105,10 @@ class Sieve(Screen):
     def _judge(self, call: Call):
         return None if self.quick else super()._judge(call)
 
-    def passes(self, call: Call, device: str, quick: bool) -> bool:
+    def passes(self, call: Call, live: Arguments, quick: bool) -> bool:
         self.quick = quick
-        moved = {name: tensor.to(device) for name, tensor in call.outputs.items()}
-        call = dataclasses.replace(call, arguments=copy_to(call.arguments, torch.device(device)), outputs=moved)
+        moved = {name: tensor.to(device_of(live)) for name, tensor in call.outputs.items()}
+        call = dataclasses.replace(call, arguments=copy_to(call.arguments, CPU, like=live), outputs=moved)
         return self.clear(call, signature(call.operator, call.arguments)) is not None
 
 
@@ -133,7 +133,7 @@ def score(job: tuple[int, argparse.Namespace]) -> tuple[Counter, list[str]]:
         if dtype not in info.supported_dtypes(options.device) or "empty" in info.name:
             continue
         torch.manual_seed(0)
-        for call in calls_of(info, dtype, options.device, options.samples):
+        for call, live in calls_of(info, dtype, options.device, options.samples):
             counts["calls"] += 1
             judgement = None if isinstance(call, str) else judge(call)
             if judgement is None or judgement.kind == "unaudited":
@@ -154,12 +154,12 @@ def score(job: tuple[int, argparse.Namespace]) -> tuple[Counter, list[str]]:
             sieve = Sieve(WORKER)
             if screened:
                 counts["screened"] += 1
-                counts["cleared by the screen"] += sieve.passes(call, options.device, quick=False)
+                counts["cleared by the screen"] += sieve.passes(call, live, quick=False)
             for name in judgement.reference:
                 for kind, faulty in planted(call, name, chooser).items():
                     counts[f"{kind} planted"] += 1
                     caught = judge(faulty).kind == "wrong"
-                    passed = caught and screened and sieve.passes(faulty, options.device, quick=True)
+                    passed = caught and screened and sieve.passes(faulty, live, quick=True)
                     counts[f"{kind} caught after the screen"] += caught and not passed
                     counts[f"missed by the screen: {kind} {call.operator.full_name} {dtype_name}"] += passed
                     counts[f"{kind} caught by assert_close"] += not is_close(faulty.outputs[name], call.outputs[name])

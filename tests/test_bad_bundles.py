@@ -1,7 +1,6 @@
 import io
 import json
 import os
-import resource
 import shutil
 import unicodedata
 import zipfile
@@ -13,7 +12,6 @@ from bundles import accusations, members_of, rewrite, with_files, zipped
 from reprobundle.bundle.read import check_bundle, open_bundle
 from reprobundle.bundle.write import write_bundle
 from reprobundle.errors import BadBundleError
-from reprobundle.replay.evidence import judge_again
 
 
 @pytest.mark.parametrize("name", BAD)
@@ -48,18 +46,6 @@ def test_an_argument_that_makes_the_judge_allocate_without_bound_meets_a_limit(w
     done = workspace.run("replay", "--no-exec", "--json", rewrite(GOOD, tmp_path / "bundle.zip", edit))
     assert (done.status, done.json["cause"]) == (125, "inconclusive")
     assert "its reference failed" in done.stdout and "alloc" in done.stdout
-
-
-def test_the_judge_runs_under_a_memory_limit_that_is_lifted_afterwards():
-    class Peeking:
-        def execute(self, job):
-            raise LookupError(resource.getrlimit(resource.RLIMIT_DATA)[0])
-
-    before = resource.getrlimit(resource.RLIMIT_DATA)
-    with open_bundle(GOOD) as bundle, pytest.raises(LookupError) as seen:
-        judge_again(bundle.recordings, Peeking())
-    assert 0 < seen.value.args[0] < 9e9
-    assert resource.getrlimit(resource.RLIMIT_DATA) == before
 
 
 @pytest.fixture

@@ -14,8 +14,8 @@ from reprobundle.bundle.read import open_bundle
 from reprobundle.diagnosis.effort import Effort
 from reprobundle.diagnosis.lab import Lab
 from reprobundle.diagnosis.verdict import diagnose
-from reprobundle.runtimes import queue
-from reprobundle.runtimes.queue import RunQueue, room_for_runs
+from reprobundle.runtimes import room
+from reprobundle.runtimes.queue import RunQueue
 
 GB = 10**9
 
@@ -81,6 +81,24 @@ def test_a_run_that_fails_beside_another_is_run_again_alone():
         assert runs_ahead(cpu) is runs[cpu]
 
 
+def test_a_cpu_run_that_is_too_slow_neither_stops_the_gpus_audit_nor_runs_again():
+    manifest, runs = recorded("avg_pool_channels_last_grad")
+    auditing, timed_out, asked = threading.Event(), threading.Event(), []
+
+    def run(experiment, stop):
+        asked.append(experiment)
+        if experiment.side == "cpu":
+            auditing.wait(60)
+            threading.Timer(0.2, timed_out.set).start()
+            return ended(runs[experiment], "timeout")
+        auditing.set()
+        timed_out.wait(60)
+        return runs[experiment]
+
+    verdict, _ = diagnosed(manifest, runs, run, Effort(jobs=2))
+    assert verdict.cause == "kernel" and len(asked) == 2
+
+
 @pytest.mark.parametrize(
     ("name", "cause", "untried"),
     [
@@ -100,22 +118,28 @@ def test_when_the_budget_ends_a_proved_fault_stands_and_an_unproved_cause_does_n
 
 
 @pytest.mark.parametrize(
-    ("cores", "host", "gpu", "ending", "room"),
+    ("cores", "host", "gpu", "ending", "limit", "lanes"),
     [
-        (16, 2, 1, "finished", 5),
-        (2, 2, 1, "finished", 1),
-        (16, 8, 1, "finished", 2),
-        (16, 2, 17, "finished", 1),
-        (16, 2, 1, "signal", 1),
-        (16, 0, 0, "finished", 1),
+        (16, 2, 1, "finished", "max", {"cpu": 2, "gpu": 3}),
+        (16, 2, 1, "finished", str(40 * GB), {"cpu": 1, "gpu": 1}),
+        (2, 2, 1, "finished", "max", None),
+        (16, 8, 1, "finished", "max", {"cpu": 1, "gpu": 1}),
+        (16, 1, 17, "finished", "max", {"cpu": 1, "gpu": 1}),
+        (16, 2, 30, "finished", "max", None),
+        (16, 2, 1, "signal", "max", None),
+        (16, 0, 0, "finished", "max", None),
     ],
 )
-def test_runs_go_side_by_side_only_where_cores_and_memory_allow(monkeypatch, cores, host, gpu, ending, room):
-    monkeypatch.setattr(queue.os, "sched_getaffinity", lambda pid: range(cores))
-    monkeypatch.setattr(queue.os, "sysconf", {"SC_PHYS_PAGES": 128, "SC_PAGE_SIZE": GB}.get)
+def test_runs_go_side_by_side_only_where_cores_and_memory_allow(
+    monkeypatch, tmp_path, cores, host, gpu, ending, limit, lanes
+):
+    (tmp_path / "memory.max").write_text(f"{limit}\n")
+    monkeypatch.setattr(room, "_CONTAINER_LIMIT", tmp_path / "memory.max")
+    monkeypatch.setattr(room.os, "sched_getaffinity", lambda pid: range(cores))
+    monkeypatch.setattr(room.os, "sysconf", {"SC_PHYS_PAGES": 128, "SC_PAGE_SIZE": GB}.get)
     first = recorded("top_rated_items")[1][Experiment("gpu")].run
     first = replace(first, host_bytes=host * GB, gpu_bytes=gpu * GB, ending=Ending(ending))
-    assert room_for_runs(first, [Gpu("H100", "sm_90", 80 * GB)]) == room
+    assert room.lanes_for(first, [Gpu("H100", "sm_90", 80 * GB)]) == lanes
 
 
 @pytest.mark.parametrize("calls", [1, 25], ids=["few large calls", "a difference that nothing removes"])

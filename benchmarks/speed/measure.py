@@ -59,8 +59,8 @@ def medians(commands: list[tuple[object, ...]], rounds: int) -> list[float]:
     return [statistics.median(column) for column in zip(*times, strict=True)]
 
 
-def bare_steps(model: str, steps: int, *more: str) -> dict:
-    return json.loads(python(HERE / "steps.py", model, steps, *more)[1])
+def bare_steps(model: str, steps: int, hashed: int = 0) -> dict:
+    return json.loads(python(HERE / "steps.py", model, steps, hashed)[1])
 
 
 def audited_steps(model: str, steps: int, full: bool = False, limit: float | None = None) -> dict | None:
@@ -78,17 +78,17 @@ def audited_steps(model: str, steps: int, full: bool = False, limit: float | Non
         return json.loads(outcome.stdout)
 
 
-def later(run: dict) -> float:
-    return statistics.median(run["seconds"][1:])
+def later(run: dict, steps: str = "seconds") -> float:
+    return statistics.median(run[steps][1:])
 
 
 def audit(options: argparse.Namespace) -> None:
     for model in options.models:
-        bare, audited, hashed = bare_steps(model, 10), audited_steps(model, STEPS), bare_steps(model, STEPS, "hashes")
+        bare, audited = bare_steps(model, 10, STEPS), audited_steps(model, STEPS)
         first = audited["seconds"][0]
         print(
             f"audit {model}: a later step {later(bare):.3f} s bare, {later(audited):.2f} s audited, "
-            f"{later(audited) / later(bare):.1f} times; hashes {later(hashed) / later(bare):.1f} times. "
+            f"{later(audited) / later(bare):.1f} times; hashes {later(bare, 'hashed') / later(bare):.1f} times. "
             f"The first step {bare['seconds'][0]:.2f} s bare, {first:.2f} s audited, "
             f"{first / bare['seconds'][0]:.1f} times"
         )

@@ -1,6 +1,6 @@
 """Repeat one model's step, and print each repeat's seconds and the peak memory as JSON.
 
-python steps.py gpt2|llama|resnet REPEATS [hashes]
+python steps.py gpt2|llama|resnet REPEATS [MORE REPEATS, WITH HASHES]
 """
 
 import contextlib
@@ -63,20 +63,22 @@ def now():
     return time.perf_counter()
 
 
+def timed(step, around=contextlib.nullcontext):
+    started = now()
+    with around():
+        step()
+    return now() - started
+
+
 if __name__ == "__main__":
-    name, repeats, *hashes = sys.argv[1:]
+    name, repeats, hashed = (*sys.argv[1:], 0)[:3]
     torch.manual_seed(0)
     with torch.device(DEVICE):
         step = {"gpt2": gpt2, "llama": llama, "resnet": resnet}[name]()
-    seconds = []
-    for _ in range(int(repeats)):
-        started = now()
-        with hashing() if hashes else contextlib.nullcontext():
-            step()
-        seconds.append(now() - started)
-    host = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024
-    print(
-        json.dumps(
-            {"seconds": seconds, "host": host, "gpu": torch.cuda.max_memory_allocated() if DEVICE == "cuda" else 0}
-        )
-    )
+    figures = {
+        "seconds": [timed(step) for _ in range(int(repeats))],
+        "host": resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024,
+        "gpu": torch.cuda.max_memory_allocated() if DEVICE == "cuda" else 0,
+        "hashed": [timed(step, hashing) for _ in range(int(hashed))],
+    }
+    print(json.dumps(figures))

@@ -16,6 +16,7 @@ from reprobundle.matrix.own_runs import OwnRuns, replay_own, same_release, used
 from reprobundle.minimize.trial import Trial, run_trial
 from reprobundle.replay.supply import Supplies
 from reprobundle.runtimes.base import Runtime
+from reprobundle.runtimes.room import memory_cap
 
 
 class UnusableError(ReprobundleError):
@@ -40,7 +41,7 @@ class Trials:
         )
         with self._opened(torch_alone, version) as runtime:
             _refuse_stand_in(survey(runtime).torch.build.version, version)
-            return run_trial(reproducer, runtime)
+            return run_trial(reproducer, runtime, memory_cap())
 
     def whole_script(self, version: str) -> OwnRuns:
         manifest = self.bundle.manifest

@@ -50,15 +50,20 @@ def _expect(lab: Lab, chosen: list[Candidate], rounding: Change | None = None) -
         lab.expect(side, _changes_on(side, chosen, rounding))
 
 
+def _expect_each_left_out(lab: Lab, candidates: list[Candidate]) -> None:
+    for left_out in (None, *reversed(candidates)):
+        _expect(lab, [each for each in candidates if each is not left_out])
+
+
 def _has_symptom(lab: Lab) -> bool:
     """Whether one plain run fails, so that finishing is itself a result."""
     return not (lab.run("cpu").finished and lab.run("gpu").finished)
 
 
 def explain(lab: Lab, candidates: list[Candidate], try_rounding: bool) -> Explanation:
+    _expect_each_left_out(lab, candidates)
     made = [_workable(lab, each) for each in candidates]
-    for left_out in (None, *reversed(made)):
-        _expect(lab, [each for each in made if each is not left_out])
+    _expect_each_left_out(lab, made)
     remainder = trial(lab, made)
     if remainder.agree:
         return _minimal(lab, made, remainder)

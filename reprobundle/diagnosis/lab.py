@@ -86,9 +86,11 @@ class Lab:
                 raise
         return self._known[experiment]
 
-    def expect(self, side: Side, changes: Iterable[Change] = (), instrument: Instrument = "none") -> None:
+    def expect(
+        self, side: Side, changes: Iterable[Change] = (), instrument: Instrument = "none", repeat: int = 0
+    ) -> None:
         """Say that this run will probably be needed, so that it can go side by side with others."""
-        experiment = self._experiment(side, changes, instrument, 0, 0)
+        experiment = self._experiment(side, changes, instrument, repeat, 0)
         if self._execute and side in self._sides and experiment not in self._known:
             self._wanted[experiment] = None
             self._execute.expect([experiment])

@@ -20,6 +20,8 @@ def spread_of_repeats(lab: Lab, first: Recording, audit: Recording) -> Compariso
     """Two plain GPU runs that disagree, if any do."""
     if compare(first, audit).identical and not audit.observed("varies"):
         return None
+    for repeat in range(1, _REPEATS + 1 if audit.observed("varies") else _REPEATS):
+        lab.expect("gpu", repeat=repeat)
     runs = [first]
     for repeat in range(1, _REPEATS + 1):
         runs.append(lab.run("gpu", repeat=repeat))
@@ -37,6 +39,10 @@ def nondeterminism(lab: Lab, audit: Recording, spread: Comparison) -> Finding | 
     """The finding, if deterministic mode cures the spread or names the operator."""
     seen = next(iter(audit.observed("varies")), None)
     cure = [Change("deterministic")]
+    # With no operator seen to vary, ask for a third run: a race can repeat itself by luck.
+    others = range(1, 2 if seen else 3)
+    for repeat in (0, *others):
+        lab.expect("gpu", cure, repeat=repeat)
     first = lab.run("gpu", cure)
     refusal = REFUSAL.search(first.run.ending.message)
     start = f"Two GPU runs have {gap_in_words(spread)}."
@@ -45,8 +51,6 @@ def nondeterminism(lab: Lab, audit: Recording, spread: Comparison) -> Finding | 
         seen = next((each for each in audit.observed("varies") if stem in each.operator), seen)
         proof = f"{start} Deterministic mode refuses {refusal[1]}, which has no repeatable kernel."
     else:
-        # With no operator seen to vary, ask for a third run: a race can repeat itself by luck.
-        others = range(1, 2 if seen else 3)
         if not all(lab.compare(first, lab.run("gpu", cure, repeat=repeat)).identical for repeat in others):
             return None
         if not seen and (audit.observed("uninitialised") or audit.observed("unsynchronised")):

@@ -8,7 +8,6 @@ from pathlib import Path
 from typing import Any
 
 import msgspec
-import safetensors.numpy
 from msgspec.structs import replace
 
 from reprobundle import progress
@@ -23,6 +22,7 @@ from reprobundle.probe.plan import Plan
 from reprobundle.runtimes import events
 from reprobundle.runtimes.base import Job, Runtime
 from reprobundle.runtimes.script import ScriptRunner
+from reprobundle.runtimes.suspects import SuspectFiles
 
 _MOST_REPRODUCERS = 3
 _SECONDS_OF_GRACE = 180
@@ -43,21 +43,17 @@ class Workshop:
     variables: Mapping[str, str]
     seconds: float
     runner: ScriptRunner | None = None
+    most_bytes: int = 0
 
     def reproducer_for(self, finding: Finding) -> Reproducer:
         recording, seen = self._sighting(finding)
-        call, storages = self._whole_call(recording, seen)
         with tempfile.TemporaryDirectory(prefix="reprobundle-") as folder:
-            for key, data in storages.items():
-                Path(folder, key).write_bytes(data)
             suspect = {
-                "operator": seen.operator,
-                "evidence": msgspec.to_builtins(call),
-                "storages": {key: key for key in storages},
+                **self._whole_call(recording, seen, SuspectFiles(Path(folder))),
                 "switches": recording.run.switches or self.recordings[0].run.switches,
                 "judged": isinstance(seen, Observation),
             }
-            plan = Plan("minimize", suspects=[suspect], seconds=self.seconds)
+            plan = Plan("minimize", suspects=[suspect], seconds=self.seconds, most_bytes=self.most_bytes)
             job = Job(plan, self.seconds + _SECONDS_OF_GRACE, Path(folder), variables=replayed(self.variables))
             with progress.step(f"shrinking the call of {seen.operator}"), self.runtime.execute(job) as outcome:
                 found = list(events.read(outcome).all(events.Minimized))
@@ -73,12 +69,11 @@ class Workshop:
                     return recording, seen
         raise NoReproducerError("no run holds the call")
 
-    def _whole_call(self, recording: Recording, seen: Observation | OpenCall) -> tuple[Any, dict[str, bytes]]:
+    def _whole_call(self, recording: Recording, seen: Observation | OpenCall, files: SuspectFiles) -> dict[str, Any]:
         """A slice shows that an output was wrong, but need not go wrong when it is run."""
         evidence: Evidence | None = seen.evidence if isinstance(seen, Observation) else None
         if evidence and not (evidence.sliced and self.runner):
-            tensors = safetensors.numpy.load(recording.evidence[evidence.member])
-            return evidence, {key: tensors[key].tobytes() for key in tensors if key.isdigit()}
+            return files.from_evidence(seen.operator, evidence, recording)
         if self.runner is None:
             raise NoReproducerError("the call's inputs were not kept")
         job = self.runner.job(recording.run.experiment)
@@ -89,14 +84,15 @@ class Workshop:
         extracted = written.last(events.Extracted)
         if extracted is None:
             raise NoReproducerError("its inputs are too large or not dense, or another run did not come to the call")
-        return extracted.call, {str(key): written.bytes_in(span) for key, span in enumerate(extracted.call.storages)}
+        storages = {str(key): written.bytes_in(span) for key, span in enumerate(extracted.call.storages)}
+        return files.from_storages(seen.operator, extracted.call, storages)
 
     def _first_that_fails(self, candidates: Iterable[Reproducer]) -> Reproducer:
         kept = {k: v for k, v in replayed(self.variables).items() if k not in _OF_THE_WHOLE_SCRIPT}
         why_not = ""
         for candidate in (replace(each, variables=kept) for each in candidates):
             with progress.step("running the reproducer in a fresh process"):
-                trial = run_trial(candidate, self.runtime)
+                trial = run_trial(candidate, self.runtime, self.most_bytes)
             if trial.fails:
                 return replace(candidate, library_line=trial.library_line)
             why_not = trial.why_not and f" ({trial.why_not})"

@@ -8,6 +8,7 @@ from reprobundle.errors import BadInputError, ReprobundleError
 from reprobundle.minimize.search import NoReproducerError, Workshop, faults_of
 from reprobundle.minimize.trial import run_trial
 from reprobundle.runtimes.base import Runtime
+from reprobundle.runtimes.room import memory_cap
 
 _FAILS_HERE = "It was run here in a fresh process, and exits 1: the bug is present."
 
@@ -36,7 +37,7 @@ def reproducer_of(bundle: Bundle, operator: str | None, runtime: Runtime, second
     try:
         if finding.side != "cpu" and manifest.environment.gpus and not _has_gpu(runtime):
             raise NoReproducerError(f"torch finds no GPU in {runtime.name} to make one on")
-        workshop = Workshop(runtime, bundle.recordings, manifest.environment.variables, seconds)
+        workshop = Workshop(runtime, bundle.recordings, manifest.environment.variables, seconds, None, memory_cap())
         return workshop.reproducer_for(finding), _FAILS_HERE
     except NoReproducerError as error:
         raise ReprobundleError(
@@ -52,7 +53,7 @@ def _has_gpu(runtime: Runtime) -> bool:
 
 def _tried_here(reproducer: Reproducer, runtime: Runtime) -> str:
     with progress.step("trying the reproducer in a fresh process"):
-        trial = run_trial(reproducer, runtime)
+        trial = run_trial(reproducer, runtime, memory_cap())
     theirs = f"On the reporter's machine ({reproducer.architecture}, torch {reproducer.torch}) it exited 1."
     if trial.fails is None:
         return f"It was not run here{'' if trial.lacks_gpu else ' to its end'}: {trial.why_not}. {theirs}"

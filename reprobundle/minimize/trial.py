@@ -26,12 +26,12 @@ class Trial:
     library_line: str | None = None
 
 
-def run_trial(reproducer: Reproducer, runtime: Runtime) -> Trial:
+def run_trial(reproducer: Reproducer, runtime: Runtime, most_bytes: int = 0) -> Trial:
     with tempfile.TemporaryDirectory(prefix="reprobundle-") as folder:
         Path(folder, "reproducer.py").write_text(script_for(reproducer))
         # The GPU's side redirects nothing, so the script chooses its own device.
-        job = Job(Plan("run", script="reproducer.py", side="gpu"), _TIME_LIMIT, Path(folder), variables=_LOG_COMMANDS)
-        with runtime.execute(job) as outcome:
+        plan = Plan("run", script="reproducer.py", side="gpu", most_bytes=most_bytes)
+        with runtime.execute(Job(plan, _TIME_LIMIT, Path(folder), variables=_LOG_COMMANDS)) as outcome:
             device = re.search(r"^torch \S+ on (\w+)$", outcome.stdout, re.M)
     if reproducer.device == "gpu" and (device[1] == "cpu" if device else "needs a GPU" in outcome.last_words):
         return Trial(None, f"torch finds no GPU in {runtime.name}", lacks_gpu=True)

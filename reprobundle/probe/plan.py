@@ -35,6 +35,7 @@ class Plan:
     project: list[str] = field(default_factory=list)
     extract: str = ""  # the operator whose faulty call is to be kept whole
     seconds: float = 0.0  # for minimizing
+    most_bytes: int = 0  # of memory, where a stranger chose the shapes and arguments
     suspects: list[dict[str, Any]] = field(default_factory=list)
 
     def has(self, kind: str) -> bool:

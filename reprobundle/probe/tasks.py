@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
 import gc
 import io
 import json
 import os
+import resource
 import sys
 from typing import Any
 
@@ -23,6 +25,8 @@ def main(plan_file: str) -> None:
     # This spares the collector torch's own objects. It could leave a file unflushed at exit, so not in the first run.
     if not plan.keep_inputs:
         after_import("torch", lambda torch: gc.freeze())
+    if plan.most_bytes:
+        _limit_memory(plan.most_bytes)
     if plan.task == "facts":
         from .facts import describe
 
@@ -37,6 +41,13 @@ def main(plan_file: str) -> None:
         minimize(plan, log)
     else:
         _run(plan, log)
+
+
+def _limit_memory(most: int) -> None:
+    soft, hard = resource.getrlimit(resource.RLIMIT_DATA)
+    if soft == resource.RLIM_INFINITY or most < soft:
+        with contextlib.suppress(ValueError, OSError):  # macOS counts its shared libraries, and may refuse
+            resource.setrlimit(resource.RLIMIT_DATA, (most, hard))
 
 
 def _run(plan: Plan, log: Log) -> None:

@@ -2,15 +2,9 @@
 
 import dataclasses
 import math
-import os
-import resource
 import tempfile
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
 from pathlib import Path
 
-import msgspec
-import safetensors.numpy
 from msgspec.structs import replace
 
 from reprobundle import progress
@@ -20,11 +14,12 @@ from reprobundle.probe.plan import Plan
 from reprobundle.reports.text import count
 from reprobundle.runtimes import events
 from reprobundle.runtimes.base import Job, Runtime
+from reprobundle.runtimes.room import memory_cap
+from reprobundle.runtimes.suspects import SuspectFiles
 
 _TIME_LIMIT = 600
 # A judge keeps several float64 copies of a call, and attention's scores are far larger than its inputs.
 _MEMORY, _MEMORY_PER_ELEMENT = 8_000_000_000, 200
-_SHARE_OF_MEMORY = 0.8
 
 
 def judge_again(recordings: list[Recording], runtime: Runtime) -> tuple[list[Recording], list[str]]:
@@ -63,45 +58,17 @@ def judge_again(recordings: list[Recording], runtime: Runtime) -> tuple[list[Rec
 
 def _run_judge(accused: list[tuple[Recording, Observation]], runtime: Runtime) -> list[events.Judged]:
     with tempfile.TemporaryDirectory(prefix="reprobundle-") as folder:
-        suspects, largest = [], 0
-        storages: dict[str, dict[str, str]] = {}
+        files, suspects, largest = SuspectFiles(Path(folder)), [], 0
         for recording, seen in accused:
             assert seen.evidence is not None
-            member = seen.evidence.member
-            if member not in storages:
-                storages[member] = _write_storages(recording.evidence[member], Path(folder), len(storages))
-            evidence = msgspec.to_builtins(seen.evidence)
-            suspects.append({"operator": seen.operator, "evidence": evidence, "storages": storages[member]})
+            suspects.append(files.from_evidence(seen.operator, seen.evidence, recording))
             largest = max(largest, sum(math.prod(tensor.shape) for tensor in stored_tensors(seen.evidence)))
-        job = Job(Plan("judge", suspects=suspects), _TIME_LIMIT, Path(folder))
+        plan = Plan("judge", suspects=suspects, most_bytes=memory_cap(_MEMORY + _MEMORY_PER_ELEMENT * largest))
         with (
             progress.step(f"judging {count(len(suspects), 'recorded call')} again"),
-            _memory_limited(_MEMORY + _MEMORY_PER_ELEMENT * largest),
-            runtime.execute(job) as outcome,
+            runtime.execute(Job(plan, _TIME_LIMIT, Path(folder))) as outcome,
         ):
             judged = list(events.read(outcome).all(events.Judged))
     last_words = outcome.last_words or "it ended early"
     unreached = events.Judged("unaudited", f"the judge did not run in {runtime.name} ({last_words})", None, False)
     return (judged + [unreached] * len(suspects))[: len(suspects)]
-
-
-def _write_storages(content: bytes, folder: Path, number: int) -> dict[str, str]:
-    files = {}
-    for position, (key, data) in enumerate(safetensors.numpy.load(content).items()):
-        files[key] = f"{number}-{position}.bin"
-        data.tofile(folder / files[key])
-    return files
-
-
-@contextmanager
-def _memory_limited(wanted: int) -> Iterator[None]:
-    """A stranger chose the operator's arguments. A judge on the host inherits the limit; a container has its own."""
-    before = resource.getrlimit(resource.RLIMIT_DATA)
-    installed = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
-    limit = min(wanted, int(installed * _SHARE_OF_MEMORY), *(each for each in before if each != resource.RLIM_INFINITY))
-    with suppress(ValueError, OSError):  # macOS counts its shared libraries, and may refuse
-        resource.setrlimit(resource.RLIMIT_DATA, (limit, before[1]))
-    try:
-        yield
-    finally:
-        resource.setrlimit(resource.RLIMIT_DATA, before)

@@ -1,6 +1,5 @@
 """Run experiments in the background: side by side where the machine has room, and only until the time budget ends."""
 
-import os
 import threading
 import time
 from collections.abc import Iterable
@@ -9,34 +8,19 @@ from dataclasses import dataclass, replace
 
 from reprobundle import progress
 from reprobundle.bundle.contents import Recording
+from reprobundle.bundle.model.base import Side
 from reprobundle.bundle.model.environment import Gpu
 from reprobundle.bundle.model.runs import Experiment, Run
 from reprobundle.diagnosis.effort import Effort
 from reprobundle.diagnosis.lab import OutOfTimeError
 from reprobundle.reports.experiments import describe_experiment
+from reprobundle.runtimes.room import lanes_for
 from reprobundle.runtimes.script import ScriptRunner
-
-_CORES_FOR_A_RUN = 3
-# An audited or widened run may need this many times the first run's memory, and this much more.
-_GROWTH, _SPARE_BYTES = 3, 2_000_000_000
-_SHARE_OF_MEMORY = 0.5
-
-
-def room_for_runs(first: Run, gpus: list[Gpu]) -> int:
-    """How many runs of this script fit on this machine at once."""
-    if first.ending.kind != "finished" or not first.host_bytes:
-        return 1
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    # A CPU run holds what the GPU did, too.
-    needs = [(os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"), first.host_bytes + first.gpu_bytes)]
-    needs += [(gpu.memory_bytes, first.gpu_bytes) for gpu in gpus if first.used_gpu]
-    fit = (int(_SHARE_OF_MEMORY * total // (_GROWTH * used + _SPARE_BYTES)) for total, used in needs)
-    return max(min(cores // _CORES_FOR_A_RUN, *fit), 1)
 
 
 @dataclass(frozen=True)
 class _Started:
-    result: "Future[tuple[Recording, bool]]"  # and whether another run was under way as it ended
+    result: "Future[tuple[Recording, bool]]"  # and whether another run may be why it failed
     stop: threading.Event
 
 
@@ -47,8 +31,8 @@ class RunQueue:
         self._runner = runner
         self._jobs = effort.jobs
         self._deadline = time.monotonic() + effort.budget if effort.budget else None
-        self._width = 1
-        self._pool = ThreadPoolExecutor(1)
+        self._in_turn = ThreadPoolExecutor(1)
+        self._pools: dict[Side, ThreadPoolExecutor] = {}
         self._started: dict[Experiment, _Started] = {}
         self._active: set[Experiment] = set()
 
@@ -57,23 +41,25 @@ class RunQueue:
 
     def __exit__(self, *_: object) -> None:
         self._stop_all()
-        self._pool.shutdown()
+        for pool in (self._in_turn, *self._pools.values()):
+            pool.shutdown()
 
     @property
     def seconds_left(self) -> float | None:
         return self._deadline and max(self._deadline - time.monotonic(), 0.0)
 
     def pace(self, first: Run, gpus: list[Gpu], cpu_timeout: float | None) -> None:
-        self._width = self._jobs or room_for_runs(first, gpus)
+        if self._jobs is None:
+            self._pools = {side: ThreadPoolExecutor(width) for side, width in (lanes_for(first, gpus) or {}).items()}
+        elif self._jobs > 1:
+            self._pools = dict.fromkeys(("cpu", "gpu"), ThreadPoolExecutor(self._jobs))
         # Threads that spin while they wait would starve the other runs. This changes no result.
-        shared = {"OMP_WAIT_POLICY": "PASSIVE"} if self._width > 1 else {}
+        shared = {"OMP_WAIT_POLICY": "PASSIVE"} if self._pools else {}
         self._runner = replace(self._runner, cpu_timeout=cpu_timeout, variables={**shared, **self._runner.variables})
-        self._pool.shutdown()
-        self._pool = ThreadPoolExecutor(self._width)
 
     def expect(self, experiments: Iterable[Experiment]) -> None:
         """Start these now, if there is room. One that is never asked for leaves no trace."""
-        for experiment in experiments if self._width > 1 and self.seconds_left != 0 else ():
+        for experiment in experiments if self._pools and self.seconds_left != 0 else ():
             self._start(experiment)
 
     def __call__(self, experiment: Experiment) -> Recording:
@@ -93,16 +79,19 @@ class RunQueue:
 
     def _start(self, experiment: Experiment) -> _Started:
         if experiment not in self._started:
-            stop = threading.Event()
-            self._started[experiment] = _Started(self._pool.submit(self._run, experiment, stop), stop)
+            stop, pool = threading.Event(), self._pools.get(experiment.side, self._in_turn)
+            self._started[experiment] = _Started(pool.submit(self._run, experiment, stop), stop)
         return self._started[experiment]
 
     def _run(self, experiment: Experiment, stop: threading.Event) -> tuple[Recording, bool]:
         self._active.add(experiment)
         try:
-            return self._runner(experiment, stop), len(self._active) > 1
+            recording = self._runner(experiment, stop)
         finally:
             self._active.discard(experiment)
+        # A run on the GPU takes too few cores to be what made one on the CPU slow.
+        slow_cpu = experiment.side == "cpu" and recording.run.ending.kind == "timeout"
+        return recording, any(other.side == "cpu" or not slow_cpu for other in self._active.copy())
 
     def _await(self, experiment: Experiment) -> tuple[Recording, bool]:
         started = self._start(experiment)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import math
-from typing import Any, Iterator
+from typing import Any, Callable, Iterator
 
 import torch
 
@@ -30,9 +30,9 @@ NORMWISE_ULPS = 64
 SPREADS = 8
 NARROW_SPREADS = 4
 NARROW_PRODUCT_SPREADS = 3
-# The last is only for many elements, among which some have hardly moved in ten rounds by chance alone.
-TRIAL_ROUNDS = (2, 4, 10, 40)
-MANY_ELEMENTS = 1000
+TRIAL_ROUNDS = (2, 4, 10)
+# Among this many elements, some have hardly moved in ten rounds by chance alone.
+MANY_ELEMENTS, ROUNDS_FOR_MANY = 1000, 40
 
 # Its 16-bit matrix units flush denormals, and its float16 backward passes go through bfloat16.
 _MI200 = "gfx90a"
@@ -51,8 +51,11 @@ class Bounds:
         self._eps = FLOAT64_EPS if narrowest in (torch.float64, torch.complex128) else FLOAT32_EPS
         self._spreads: dict[float, _Spread] = {}
 
-    def stages(self, name: str) -> Iterator[tuple[torch.Tensor, str]]:
-        """The error allowed in each element, and the lower precision that it assumes, if any."""
+    def stages(self, name: str, within_reach: Callable[[], bool]) -> Iterator[tuple[torch.Tensor, str]]:
+        """The error allowed in each element, and the lower precision that it assumes, if any.
+
+        `within_reach` says whether any error that still fails is finite, so that a wider bound could hold it.
+        """
         reference, dtype = self._reference[name], self._call.outputs[name].dtype
         size = _finite(reference.abs() if reference.dtype != torch.bool else reference)
         allowed = self._output_rounding(reference, size, dtype)
@@ -66,7 +69,7 @@ class Bounds:
         if kind is Kind.PRODUCTS:
             yield from self._for_products(name, size, allowed)
         elif kind is not Kind.EXACT and not self._rounds_once:
-            yield from self._by_random_rounding(name, size, allowed)
+            yield from self._by_random_rounding(name, size, allowed, within_reach)
 
     @property
     def _rounds_once(self) -> bool:
@@ -207,7 +210,7 @@ class Bounds:
         return max(largest / max(self._reference[name].numel(), 1), 1.0)
 
     def _by_random_rounding(
-        self, name: str, size: torch.Tensor, allowed: torch.Tensor
+        self, name: str, size: torch.Tensor, allowed: torch.Tensor, within_reach: Callable[[], bool]
     ) -> Iterator[tuple[torch.Tensor, str]]:
         operator = self._operator
         if operator.is_approximated:
@@ -229,12 +232,9 @@ class Bounds:
         allowed = allowed + self._eps * scale
         yield allowed, ""
 
-        elements = sum(output.numel() for output in self._reference.values())
-        most = 1 if self._hasty else None if elements >= MANY_ELEMENTS else -1
-        trial_rounds = TRIAL_ROUNDS[:most]
         # Nudged inputs do not show the rounding of a long sum's running total.
         spreads = max(SPREADS, math.sqrt(self._inputs_per_output(name)) / 4 * (operator.kind is Kind.GENERAL))
-        for rounds in trial_rounds:
+        for rounds in self._rounds(within_reach):
             wider = allowed + spreads * self._spread(name, 4 * self._eps, rounds, narrow=False)
             yield wider, ""
             if self._call.outputs[name].dtype in HALF_TYPES:
@@ -245,12 +245,18 @@ class Bounds:
             if operator.is_window:
                 floor = 4 * self._whole(size)
             yield wider + 2 * eps * floor, label
-            for rounds in trial_rounds:
+            for rounds in self._rounds(within_reach):
                 spread = self._spread(name, eps / 2, rounds, narrow=True)
                 yield wider + 2 * eps * floor + NARROW_SPREADS * spread, label
             if label != "TF32" and self._gathers_gradient_in_place:
                 terms = self._inputs_per_output(name)
                 yield wider + 2 * eps * floor + (NARROW_SPREADS + terms) * spread, f"{label}, also for running totals"
+
+    def _rounds(self, within_reach: Callable[[], bool]) -> Iterator[int]:
+        yield from TRIAL_ROUNDS[: 1 if self._hasty else None]
+        elements = sum(output.numel() for output in self._reference.values())
+        if not self._hasty and elements >= MANY_ELEMENTS and within_reach():
+            yield ROUNDS_FOR_MANY
 
     @property
     def _gathers_gradient_in_place(self) -> bool:

@@ -90,7 +90,7 @@ def _measure(call: Call, name: str, reference: Tensor, bounds: Bounds) -> tuple[
     error = errors(call.outputs[name], reference)
     failing = error > 0
     allowed, low_precision = torch.zeros_like(error), ""
-    stages = bounds.stages(name)
+    stages = bounds.stages(name, lambda: bool(error[failing].isfinite().any()))
     while bool(failing.any()):
         stage = next(stages, None)
         if stage is None:

@@ -6,7 +6,7 @@ import contextlib
 import functools
 import math
 from dataclasses import dataclass, replace
-from typing import Any, Hashable, Iterator
+from typing import Any, Hashable, Iterable, Iterator
 
 import torch
 from torch import Tensor
@@ -15,8 +15,9 @@ from ..calls import Outputs
 from ..operators import Kind
 from ..tensors import is_inexact, map_tensors
 from .bounds import ELEMENTWISE_ULPS, FLOAT32_EPS, FLOAT64_EPS, TF32_EPS
-from .in_place import pieces_of, reference_in_place, thinned
+from .in_place import reference_in_place, thinned
 from .judge import judge_in_place
+from .pieces import pieces_of
 from .randomness import judge_draws
 from .schedule import signature
 from .snapshot import with_relaxation
@@ -58,16 +59,13 @@ class Screen:
                 if call.operator.is_random(call.arguments):
                     judgement = judge_draws(thinned(call))
                     return None if judgement.kind == "wrong" else judgement
-                pieces = pieces_of(call)
-                if pieces is None:
-                    return self._clear_whole(call, key)
-                cleared = [self._clear_whole(piece, signature(piece.operator, piece.arguments)) for piece in pieces]
+                cleared = [self._clear_piece(*each) for each in _keyed_pieces(call, key)]
         except Exception:  # no wider kernel on this device, or no memory for it
             return None
         passed = [judgement for judgement in cleared if judgement]
         return max(passed, key=lambda each: each.times_bound) if passed and len(passed) == len(cleared) else None
 
-    def _clear_whole(self, call: Call, key: Hashable) -> Judgement | None:
+    def _clear_piece(self, call: Call, key: Hashable) -> Judgement | None:
         lesson = self._lessons.get(key, _NO_LESSON)
         reference, scale = reference_in_place(call)
         ratios = [_ratio(call, name, values, scale, lesson) for name, values in reference.items()]
@@ -81,7 +79,7 @@ class Screen:
         judgement = self._judge(detached)
         if judgement is None or not (lesson.non_finite or _all_finite(call.outputs, judgement.compared)):
             return None
-        self.learn(call, key, judgement)
+        self._learn_piece(call, key, judgement.low_precision)
         return judgement
 
     def _judge(self, call: Call) -> Judgement | None:
@@ -89,19 +87,27 @@ class Screen:
 
     def learn(self, call: Call, key: Hashable, judgement: Judgement) -> None:
         """The judge found nothing wrong with this call, so errors twice as large are no cause for alarm."""
-        lesson = self._lessons.get(key, _NO_LESSON)
-        narrow = TF32_EPS if judgement.low_precision == "TF32" else torch.finfo(call.narrowest).eps
-        shares = dict(lesson.shares)
         with contextlib.suppress(Exception), _undisturbed(call):
-            reference, scale = reference_in_place(call)
-            for name, values in reference.items():
-                needed = 2 * _share_needed(call, call.outputs[name], values, scale)
-                most = max(_MOST_SHARE, _MOST_NARROW_ULPS * narrow)
-                shares[name] = max(min(needed, most), _share(call, name, lesson))
+            for each in _keyed_pieces(call, key):
+                self._learn_piece(*each, judgement.low_precision)
+
+    def _learn_piece(self, call: Call, key: Hashable, low_precision: str) -> None:
+        lesson = self._lessons.get(key, _NO_LESSON)
+        narrow = TF32_EPS if low_precision == "TF32" else torch.finfo(call.narrowest).eps
+        most, shares = max(_MOST_SHARE, _MOST_NARROW_ULPS * narrow), dict(lesson.shares)
+        reference, scale = reference_in_place(call)
+        for name, values in reference.items():
+            needed = 2 * _share_needed(call, call.outputs[name], values, scale)
+            shares[name] = max(min(needed, most), _share(call, name, lesson))
         if len(self._lessons) >= _MOST_REMEMBERED:
             self._lessons.clear()
-        non_finite = lesson.non_finite or not _all_finite(call.outputs, judgement.compared)
-        self._lessons[key] = _Lesson(shares, judgement.low_precision or lesson.low_precision, non_finite)
+        non_finite = lesson.non_finite or not _all_finite(call.outputs, tuple(reference))
+        self._lessons[key] = _Lesson(shares, low_precision or lesson.low_precision, non_finite)
+
+
+def _keyed_pieces(call: Call, key: Hashable) -> Iterable[tuple[Call, Hashable]]:
+    pieces = pieces_of(call)
+    return [(call, key)] if pieces is None else ((each, signature(each.operator, each.arguments)) for each in pieces)
 
 
 def _all_finite(outputs: Outputs, names: tuple[str, ...]) -> bool:
@@ -171,13 +177,12 @@ def _ratio(call: Call, name: str, reference: Tensor, scale: Tensor | None, lesso
     relative, absolute = _rounding(actual.dtype)
     share, floor = _share(call, name, lesson), absolute / relative
     sizes = reference.abs()
-    if share:
-        sizes.add_(_typical(call, sizes if scale is None else scale.abs()), alpha=share / relative)
-    return float(torch.linalg.vector_norm(error.div_(sizes.add_(floor)), math.inf)) / relative
+    least = floor + _typical(call, sizes if scale is None else scale.abs()) * (share / relative) if share else floor
+    return float(torch.linalg.vector_norm(error.div_(sizes.add_(least)), math.inf)) / relative
 
 
 def _share_needed(call: Call, actual: Tensor, reference: Tensor, scale: Tensor | None) -> float:
-    if not is_inexact(actual.dtype) or not actual.numel():
+    if not is_inexact(actual.dtype) or not actual.numel() or actual.shape != reference.shape:
         return 0.0
     excess = ((reference - actual).abs() - _rounding(actual.dtype)[0] * reference.abs()).nan_to_num(0.0, 0.0, 0.0)
     typical = _typical(call, (reference if scale is None else scale).abs().nan_to_num(0.0, 0.0, 0.0))

@@ -1,0 +1,47 @@
+"""The screen takes a large call in pieces. Together they must cover every element."""
+
+from dataclasses import replace
+
+import pytest
+import torch
+from test_audit import called
+
+from reprobundle.probe.audit import pieces
+from reprobundle.probe.audit.screen import Screen
+from reprobundle.probe.audit.worker import Worker
+
+aten = torch.ops.aten
+
+
+def values(*shape):
+    return torch.rand(shape) + 1
+
+
+CALLS = {
+    "broadcast": lambda: called(aten.add.Tensor, values(7, 1, 5), values(7, 5)),
+    "one dimension": lambda: called(aten.mul.Tensor, values(131), torch.tensor(3.0)),
+    "softmax down the first": lambda: called(aten._softmax.default, values(20, 7), 0, False),
+    "softmax along the last": lambda: called(aten._log_softmax.default, values(2, 70), -1, False),
+    "batch norm": lambda: called(
+        aten.native_batch_norm.default, values(5, 5, 3, 3), values(5), values(5), values(5), values(5), True, 0.1, 1e-5
+    ),
+}
+
+
+@pytest.mark.parametrize("name", CALLS)
+def test_the_pieces_clear_a_right_call_and_not_one_with_either_end_wrong(monkeypatch, name):
+    monkeypatch.setattr(pieces, "_MOST_ELEMENTS", 50)
+    torch.manual_seed(0)
+    call, screen = CALLS[name](), Screen(Worker())
+    assert len(pieces.pieces_of(call)) > 1
+    assert screen.clear(call, name).kind == "ok"
+    for output, right in call.outputs.items():
+        for end in (0, -1):
+            wrong = right.clone()
+            wrong.view(-1)[end] /= 2
+            assert screen.clear(replace(call, outputs={**call.outputs, output: wrong}), name) is None
+
+
+def test_a_softmax_of_one_row_is_not_cut(monkeypatch):
+    monkeypatch.setattr(pieces, "_MOST_ELEMENTS", 50)
+    assert pieces.pieces_of(called(aten._softmax.default, values(200), 0, False)) is None
