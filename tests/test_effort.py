@@ -120,7 +120,7 @@ def test_when_the_budget_ends_a_proved_fault_stands_and_an_unproved_cause_does_n
 @pytest.mark.parametrize(
     ("cores", "host", "gpu", "ending", "limit", "lanes"),
     [
-        (16, 2, 1, "finished", "max", {"cpu": 2, "gpu": 3}),
+        (16, 1, 1, "finished", "max", {"cpu": 2, "gpu": 6}),
         (16, 2, 1, "finished", str(40 * GB), {"cpu": 1, "gpu": 1}),
         (2, 2, 1, "finished", "max", None),
         (16, 8, 1, "finished", "max", {"cpu": 1, "gpu": 1}),

@@ -113,12 +113,13 @@ def memory(options: argparse.Namespace) -> None:
 def captured(script: Path, scratch: Path) -> tuple[float, str]:
     bundle = scratch / f"{script.stem}.zip"
     seconds, _ = python(*COMMAND, "capture", "-o", bundle, script)
-    verdict = json.loads(python(*COMMAND, "inspect", "--json", bundle)[1])["verdict"]
-    return seconds, f"{verdict['cause']}: {verdict['findings'][0]['summary'][:80]}"
+    manifest = json.loads(python(*COMMAND, "inspect", "--json", bundle)[1])
+    verdict, runs = manifest["verdict"], " ".join(f"{run['seconds']:.0f}" for run in manifest["runs"])
+    return seconds, f"runs of {runs} s; {verdict['cause']}: {verdict['findings'][0]['summary'][:80]}"
 
 
 def capture(options: argparse.Namespace) -> None:
-    for script in (REPOSITORY / f"benchmarks/cases/{name}.py" for name in CASES):
+    for script in (REPOSITORY / f"benchmarks/cases/{name}.py" for name in options.cases):
         (bare, _), (seconds, verdict) = python(script), captured(script, options.keep)
         print(f"capture {script.stem}: {bare:.1f} s bare, {seconds:.1f} s, {seconds / bare:.1f} times; {verdict}")
 
@@ -155,6 +156,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("rows", nargs="*", metavar="ROW", help=", ".join({**ANYWHERE, **ON_GPU}))
     parser.add_argument("--models", nargs="+", choices=MODELS, default=MODELS)
+    parser.add_argument("--cases", nargs="+", choices=CASES, default=CASES)
     parser.add_argument("--limit", type=float, default=600, help="seconds for each full audit")
     parser.add_argument("--keep", type=Path, help="keep the bundles here")
     options = parser.parse_args()

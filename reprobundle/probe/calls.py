@@ -57,22 +57,17 @@ def copy_to(arguments: Arguments, device: torch.device, like: Arguments | None =
 
 def outputs_of(operator: Operator, arguments: Arguments, returned: Any) -> Outputs:
     """What a call changed, by argument name, and what else it returned, by position."""
-    outputs: Outputs = {}
-
-    def add(name: str, value: Any) -> None:
-        if isinstance(value, (list, tuple)):
-            for index, item in enumerate(value):
-                add(f"{name}.{index}", item)
-        elif isinstance(value, torch.Tensor) and id(value) not in changed:
-            outputs[name] = value
-
-    changed: set[int] = set()
-    for name in operator.written:
-        add(name, arguments[name])
-    changed = {id(tensor) for tensor in outputs.values()}
+    outputs = dict(each for name in operator.written for each in _named_tensors(name, arguments[name]))
+    changed = set(map(id, outputs.values()))
     for position, value in enumerate(returned if isinstance(returned, tuple) else (returned,)):
-        add(str(position), value)
+        outputs.update(each for each in _named_tensors(str(position), value) if id(each[1]) not in changed)
     return outputs
+
+
+def _named_tensors(name: str, value: Any) -> list[tuple[str, torch.Tensor]]:
+    if isinstance(value, (list, tuple)):
+        return [each for index, item in enumerate(value) for each in _named_tensors(f"{name}.{index}", item)]
+    return [(name, value)] if isinstance(value, torch.Tensor) else []
 
 
 def run_on_cpu(operator: Operator, arguments: Arguments, function: Any = None) -> Any:

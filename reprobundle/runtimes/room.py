@@ -10,7 +10,7 @@ from reprobundle.bundle.model.environment import Gpu
 from reprobundle.bundle.model.runs import Run
 
 _CONTAINER_LIMIT = Path("/sys/fs/cgroup/memory.max")
-_CORES_FOR_A_RUN = 3
+_CORES_FOR_A_RUN = 2
 # An audited or widened run may need this many times the first run's memory, and this much more.
 _GROWTH, _SPARE_BYTES = 3, 2_000_000_000
 _SHARE_FOR_RUNS, _SHARE_FOR_ONE = 0.5, 0.8

@@ -22,6 +22,7 @@ CALLS = {
     "one dimension": lambda: called(aten.mul.Tensor, values(131), torch.tensor(3.0)),
     "softmax down the first": lambda: called(aten._softmax.default, values(20, 7), 0, False),
     "softmax along the last": lambda: called(aten._log_softmax.default, values(2, 70), -1, False),
+    "square product": lambda: called(aten.addmm.default, values(9), values(9, 9), values(9, 9)),
     "batch norm": lambda: called(
         aten.native_batch_norm.default, values(5, 5, 3, 3), values(5), values(5), values(5), values(5), True, 0.1, 1e-5
     ),

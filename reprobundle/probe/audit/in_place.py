@@ -9,6 +9,7 @@ from torch import Tensor
 
 from ..calls import Outputs
 from ..tensors import HALF_TYPES, is_inexact, tensors_in
+from .definitions.attention import KEPT_OUTPUT
 from .reference import evaluate
 from .subject import Call
 
@@ -26,6 +27,9 @@ def reference_in_place(call: Call, wide: torch.dtype | None = None) -> tuple[Out
     floats = [tensor.dtype for tensor in tensors_in(arguments) if is_inexact(tensor.dtype)]
     # Other 16-bit kernels compute in float32, often with the very code of their float32 twins.
     on_matrix_unit = operator.tf32_family and floats and all(dtype in HALF_TYPES for dtype in floats)
+    if wide is None and operator.name.startswith("_scaled_dot_product") and "out" in arguments:
+        # The kernel reads the forward result as it was rounded. Doing the same leaves far less to allow for.
+        call = replace(call, arguments={**arguments, KEPT_OUTPUT: arguments["out"]})
     wide = wide or (torch.float32 if on_matrix_unit else torch.float64)
     if operator.name not in _MATMULS or operator.written or not floats or floats[0].is_complex:
         return evaluate(call, floats=wide), None

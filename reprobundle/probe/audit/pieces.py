@@ -12,7 +12,7 @@ from torch import Tensor
 
 from ..calls import Outputs
 from ..operators import Kind
-from ..tensors import map_tensors, tensors_in
+from ..tensors import tensors_in
 from .subject import Call
 
 _OVER_LISTS = ("aten._foreach_", "aten._fused_adam", "aten._fused_sgd")
@@ -30,35 +30,36 @@ def pieces_of(call: Call) -> Iterable[Call] | None:
     if name.startswith("aten._scaled_dot_product"):
         batch, heads, length = call.arguments["query"].shape[:3]
         if batch * heads * length * call.arguments["key"].shape[2] > _MOST_SCORES:
-            return _cut(call, batch, batch, lambda tensor: 0 if tensor.dim() == 4 else -1)
+            return _cut(call, batch, batch, lambda _, tensor: 0 if tensor.dim() == 4 else -1)
         return None
     output = max(call.outputs.values(), key=Tensor.numel, default=None)
     if output is None or output.numel() <= _MOST_ELEMENTS:
         return None
     count = -(-output.numel() // _MOST_ELEMENTS)
     if "batch_norm" in name:
-        return _cut(call, output.shape[1], count, lambda tensor: min(tensor.dim() - 1, 1))
+        return _cut(call, output.shape[1], count, lambda _, tensor: min(tensor.dim() - 1, 1))
+    if call.operator.name in ("mm", "addmm"):
+        return _cut(call, len(output), count, lambda name, tensor: -1 if name == "mat2" else tensor.dim() - 2)
     if call.operator.kind is Kind.ELEMENTWISE or call.operator.name in _SOFTMAXES:
         summed = call.arguments["dim"] % output.dim() if call.operator.name in _SOFTMAXES else None
         dim = max(range(output.dim()), key=lambda each: (each != summed) * min(output.shape[each], count))
         if dim != summed:  # broadcasting lines tensors up at their last dimension
-            return _cut(call, output.shape[dim], count, lambda tensor: dim + tensor.dim() - output.dim())
+            return _cut(call, output.shape[dim], count, lambda _, tensor: dim + tensor.dim() - output.dim())
     return None
 
 
-def _cut(call: Call, size: int, count: int, dim_of: Callable[[Tensor], int]) -> list[Call]:
+def _cut(call: Call, size: int, count: int, dim_of: Callable[[str, Tensor], int]) -> list[Call]:
     """Along a dimension of that size. A tensor that does not span it goes whole into each piece."""
     length = -(-size // count)
 
-    def piece(start: int) -> Call:
-        def part(tensor: Tensor) -> Tensor:
-            dim = dim_of(tensor)
-            spans = dim >= 0 and tensor.shape[dim] == size
-            return tensor.narrow(dim, start, min(length, size - start)) if spans else tensor
+    def parts(values: dict[str, Any], start: int) -> dict[str, Any]:
+        dims = {name: dim_of(name, value) for name, value in values.items() if isinstance(value, Tensor)}
+        spanning = {name: dim for name, dim in dims.items() if dim >= 0 and values[name].shape[dim] == size}
+        cut = {name: values[name].narrow(dim, start, min(length, size - start)) for name, dim in spanning.items()}
+        return {**values, **cut}
 
-        return replace(call, arguments=map_tensors(part, call.arguments), outputs=map_tensors(part, call.outputs))
-
-    return [piece(start) for start in range(0, size, length)]
+    starts = range(0, size, length)
+    return [replace(call, arguments=parts(call.arguments, n), outputs=parts(call.outputs, n)) for n in starts]
 
 
 def _for_each_tensor(call: Call) -> Iterable[Call]:

@@ -10,6 +10,8 @@ from torch import Tensor
 from .registry import NoReferenceError, defines
 
 _BACKENDS = ("flash_attention_for_cpu", "efficient_attention", "cudnn_attention", "fused_attention_overrideable")
+# An extra argument: the forward result that the backward pass is to take as given.
+KEPT_OUTPUT = "kept_output"
 
 
 def mask_of(arguments: dict[str, Any]) -> Tensor | None:
@@ -52,7 +54,7 @@ def backward(**arguments: Any) -> tuple[Tensor, ...]:
     query, key, value = arguments["query"], arguments["key"], arguments["value"]
     grad = arguments.get("grad_out", arguments.get("grad_out_"))
     weights = _weights(arguments)
-    output = weights @ _for_each_head(value, query)
+    output = arguments[KEPT_OUTPUT] if KEPT_OUTPUT in arguments else weights @ _for_each_head(value, query)
     grad_scores = weights * (grad @ _for_each_head(value, query).mT - (grad * output).sum(-1, keepdim=True))
 
     def over_groups(per_head: Tensor, shared: Tensor) -> Tensor:
