@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import replace
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -19,6 +20,27 @@ _BLOCK_ON_CPU, _BLOCK_ON_GPU = 1 << 20, 1 << 26
 _MOST_DRAWS = 1 << 20
 
 
+def _batch_norm(*arguments: Any) -> tuple[Tensor, ...]:
+    training = arguments[5]
+    return torch.native_batch_norm(*arguments)[: 3 if training else 1]
+
+
+def _batch_norm_backward(input: Tensor, grad: Tensor, weight: Tensor, *rest: Any) -> tuple[Tensor, ...]:
+    epsilon = rest[4]
+    variance, mean = torch.var_mean(input, [0, *range(2, input.dim())], unbiased=False)
+    return torch.ops.aten.native_batch_norm_backward.default(
+        grad, input, weight, None, None, mean, (variance + epsilon).rsqrt(), True, epsilon, [True] * 3
+    )
+
+
+# PyTorch's own kernels share nothing with these libraries', and take a fraction of the written definitions' time.
+_BY_NATIVE_KERNELS = {
+    f"{library}_batch_norm{suffix}": function
+    for library in ("cudnn", "miopen")
+    for suffix, function in (("", _batch_norm), ("_backward", _batch_norm_backward))
+}
+
+
 def reference_in_place(call: Call, wide: torch.dtype | None = None) -> tuple[Outputs, Tensor | None]:
     """The call in a wider type, and what its error grows with, if that is not its outputs."""
     arguments, operator = call.arguments, call.operator
@@ -30,9 +52,10 @@ def reference_in_place(call: Call, wide: torch.dtype | None = None) -> tuple[Out
     if wide is None and operator.name.startswith("_scaled_dot_product") and "out" in arguments:
         # The kernel reads the forward result as it was rounded. Doing the same leaves far less to allow for.
         call = replace(call, arguments={**arguments, KEPT_OUTPUT: arguments["out"]})
+    quick = None if wide else _BY_NATIVE_KERNELS.get(operator.name)
     wide = wide or (torch.float32 if on_matrix_unit else torch.float64)
     if operator.name not in _MATMULS or operator.written or not floats or floats[0].is_complex:
-        return evaluate(call, floats=wide), None
+        return evaluate(call, function=quick, floats=wide), None
     block = _BLOCK_ON_CPU if call.architecture == "cpu" else _BLOCK_ON_GPU
     left, right = (arguments[name] for name in _MATMULS[operator.name])
     product = _product(left, right, wide, block)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 from collections import defaultdict
 from dataclasses import replace
@@ -12,7 +13,7 @@ from torch import Tensor
 
 from ..calls import Outputs
 from ..operators import Kind
-from ..tensors import tensors_in
+from ..tensors import map_tensors, tensors_in
 from .subject import Call
 
 _OVER_LISTS = ("aten._foreach_", "aten._fused_adam", "aten._fused_sgd")
@@ -32,11 +33,15 @@ def pieces_of(call: Call) -> Iterable[Call] | None:
         if batch * heads * length * call.arguments["key"].shape[2] > _MOST_SCORES:
             return _cut(call, batch, batch, lambda _, tensor: 0 if tensor.dim() == 4 else -1)
         return None
+    return _in_slices(call)
+
+
+def _in_slices(call: Call) -> list[Call] | None:
     output = max(call.outputs.values(), key=Tensor.numel, default=None)
     if output is None or output.numel() <= _MOST_ELEMENTS:
         return None
     count = -(-output.numel() // _MOST_ELEMENTS)
-    if "batch_norm" in name:
+    if "batch_norm" in call.operator.name:
         return _cut(call, output.shape[1], count, lambda _, tensor: min(tensor.dim() - 1, 1))
     if call.operator.name in ("mm", "addmm"):
         return _cut(call, len(output), count, lambda name, tensor: -1 if name == "mat2" else tensor.dim() - 2)
@@ -52,11 +57,13 @@ def _cut(call: Call, size: int, count: int, dim_of: Callable[[str, Tensor], int]
     """Along a dimension of that size. A tensor that does not span it goes whole into each piece."""
     length = -(-size // count)
 
+    def part(start: int, name: str, tensor: Tensor) -> Tensor:
+        dim = dim_of(name, tensor)
+        spans = dim >= 0 and tensor.shape[dim] == size
+        return tensor.narrow(dim, start, min(length, size - start)) if spans else tensor
+
     def parts(values: dict[str, Any], start: int) -> dict[str, Any]:
-        dims = {name: dim_of(name, value) for name, value in values.items() if isinstance(value, Tensor)}
-        spanning = {name: dim for name, dim in dims.items() if dim >= 0 and values[name].shape[dim] == size}
-        cut = {name: values[name].narrow(dim, start, min(length, size - start)) for name, dim in spanning.items()}
-        return {**values, **cut}
+        return {name: map_tensors(functools.partial(part, start, name), value) for name, value in values.items()}
 
     starts = range(0, size, length)
     return [replace(call, arguments=parts(call.arguments, n), outputs=parts(call.outputs, n)) for n in starts]
@@ -83,7 +90,7 @@ def _joined(pieces: list[Call]) -> Iterator[Call]:
         shape = lists[0].shape
         alike = all(each.shape == shape for each in tensors_in([lists, piece.outputs]))
         if not alike or shape.numel() > _MOST_JOINED // 8:
-            yield piece
+            yield from _in_slices(piece) or [piece]
         else:
             groups[tuple(each.dtype if isinstance(each, Tensor) else each for each in lists)].append(piece)
     for group in groups.values():

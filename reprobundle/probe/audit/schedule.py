@@ -42,18 +42,17 @@ def is_small(arguments: Arguments) -> bool:
 class Schedule:
     def __init__(self) -> None:
         self._turns: Counter[Hashable] = Counter()
-        self._judged = 0
+        self._calls = 0
 
     def count(self, key: Hashable) -> int:
         """Which call of this signature it is, from 1."""
         if len(self._turns) >= _MOST_SIGNATURES:
             self._turns.clear()
         self._turns[key] += 1
+        self._calls += 1
         return self._turns[key]
 
     def wants_judge(self, operator: Operator, arguments: Arguments, turn: int) -> bool:
         # Only the CPU can show that it would have broken a tie another way.
-        due = turn in _TURNS or self._judged < FIRST_CALLS or may_choose(operator)
-        wanted = due and is_small(arguments)
-        self._judged += wanted
-        return wanted
+        due = turn in _TURNS or self._calls <= FIRST_CALLS or may_choose(operator)
+        return due and is_small(arguments)

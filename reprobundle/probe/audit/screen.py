@@ -68,7 +68,9 @@ class Screen:
     def _clear_piece(self, call: Call, key: Hashable) -> Judgement | None:
         lesson = self._lessons.get(key, _NO_LESSON)
         reference, scale = reference_in_place(call)
-        ratios = [_ratio(call, name, values, scale, lesson) for name, values in reference.items()]
+        # All the work is queued before the first figure is waited for.
+        queued = [_error(call, name, values, scale, lesson) for name, values in reference.items()]
+        ratios = [float(error) / bound for error, bound in queued]
         if ratios and all(ratio <= 1 for ratio in ratios):
             return Judgement("ok", low_precision=lesson.low_precision, times_bound=max(ratios), compared=(*reference,))
         del reference
@@ -161,15 +163,17 @@ def _mean(sizes: Tensor) -> Tensor:
     return sizes.clamp(max=_LARGEST_TYPICAL).mean()
 
 
-def _ratio(call: Call, name: str, reference: Tensor, scale: Tensor | None, lesson: _Lesson) -> float:
-    """The largest error over its bound. NaN or infinity anywhere gives NaN, unless the judge has accepted them."""
+def _error(
+    call: Call, name: str, reference: Tensor, scale: Tensor | None, lesson: _Lesson
+) -> tuple[Tensor | float, float]:
+    """The largest relative error, and its bound. NaN or infinity gives NaN, unless the judge has accepted them."""
     actual = call.outputs[name]
     if actual.shape != reference.shape:
-        return math.inf
+        return math.inf, 1.0
     if not actual.numel():
-        return 0.0
+        return 0.0, 1.0
     if call.operator.kind is Kind.EXACT or not is_inexact(actual.dtype):
-        return 0.0 if torch.equal(actual, reference.to(actual.dtype)) else math.inf
+        return 0.0 if torch.equal(actual, reference.to(actual.dtype)) else math.inf, 1.0
     error = reference - actual
     if lesson.non_finite:
         same = (reference.to(actual.dtype) == actual) | (reference.isnan() & actual.isnan())
@@ -178,7 +182,7 @@ def _ratio(call: Call, name: str, reference: Tensor, scale: Tensor | None, lesso
     share, floor = _share(call, name, lesson), absolute / relative
     sizes = reference.abs()
     least = floor + _typical(call, sizes if scale is None else scale.abs()) * (share / relative) if share else floor
-    return float(torch.linalg.vector_norm(error.div_(sizes.add_(least)), math.inf)) / relative
+    return torch.linalg.vector_norm(error.div_(sizes.add_(least)), math.inf), relative
 
 
 def _share_needed(call: Call, actual: Tensor, reference: Tensor, scale: Tensor | None) -> float:
