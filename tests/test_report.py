@@ -77,7 +77,7 @@ def test_a_maintainer_reports_on_their_own_replay(workspace, encoding):
     [
         (["--verdict", "-"], "Verdict: match", "stdin does not hold a verdict"),
         (["--verdict", "-"], json.dumps({**manifest_data()["verdict"], "recorded_cause": "match"}), "another bundle"),
-        (["-o", "bundle.zip"], "", "exists and is not a .md file"),
+        (["-o", "bundle.zip"], "", "exists and is not a Markdown report"),
         (["-o", "gone/page.html"], "", "Create its folder"),
     ],
     ids=["not JSON", "another bundle's", "over the bundle", "no folder"],

@@ -8,9 +8,9 @@ import click
 from click.core import ParameterSource
 
 from reprobundle import progress
-from reprobundle.cli.options import check_replaceable
+from reprobundle.cli import outputs
 from reprobundle.cli.replay import refuse_idle_options, replay
-from reprobundle.errors import BadInputError, NoEngineError
+from reprobundle.errors import NoEngineError
 from reprobundle.matrix import labels
 
 _AXES = ("torch", "base_image", "python")
@@ -111,9 +111,9 @@ def matrix(
         raise click.UsageError("--on, --gpu-count and --wait need --ray ADDRESS.")
     if address and at_once:
         raise click.UsageError("Ray decides how many cells run at a time, so --jobs cannot go with --ray.")
-    for file, suffixes in ((markdown, (".md", ".markdown")), (junit, (".xml",))):
+    for file, kind in ((markdown, outputs.TABLE), (junit, outputs.JUNIT)):
         if file:
-            check_replaceable(file, suffixes)
+            kind.check(file)
     bundles = bundles_in(paths)
     options = _replay_options(given, on_ray=address is not None)
     if "--no-exec" not in options and (address or (at_once or 1) > 1):
@@ -129,10 +129,7 @@ def matrix(
     click.echo(schema.encode(result) if as_json else render_table(result))
     for target, render in ((markdown, render_markdown), (junit, render_junit)):
         if target:
-            try:
-                target.write_text(render(result), encoding="utf-8")
-            except OSError as error:
-                raise BadInputError(f"cannot write {target}: {error.strerror}. Finished cells are kept.") from error
+            outputs.write_output(target, render(result), "Finished cells are kept.")
     return result.exit_code
 
 

@@ -1,15 +1,11 @@
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import click
 
 from reprobundle import progress
+from reprobundle.cli import outputs
 from reprobundle.cli.options import SECONDS, bundle_argument
 from reprobundle.diagnosis.effort import MINIMIZE_SECONDS
-from reprobundle.errors import BadInputError
-
-if TYPE_CHECKING:
-    from reprobundle.bundle.model.reproducer import Reproducer
 
 
 @click.command()
@@ -36,30 +32,17 @@ def minimize(
 ) -> None:
     """Write a standalone script that shows a kernel or crash finding in one call. Runs none of the bundle's code."""
     from reprobundle.bundle.read import open_bundle
+    from reprobundle.minimize.script import pytest_for, script_for
     from reprobundle.minimize.session import reproducer_of
     from reprobundle.runtimes.host import HostRuntime, find_python
 
-    if output and output.exists() and output.stat().st_size and not _is_a_reproducer(output):
-        raise BadInputError(f"{output} exists and is not a reproducer. Choose another name with -o.")
+    if output:
+        outputs.REPRODUCER.check(output)
     with open_bundle(path) as bundle:
         reproducer, status = reproducer_of(bundle, operator, HostRuntime(find_python(python)), timeout)
-    _write(reproducer, output, as_test)
-    progress.say(f"wrote {output}. {status}" if output else status)
-
-
-def _is_a_reproducer(path: Path) -> bool:
-    with path.open("rb") as source:
-        return source.read(7) == b"# aten."
-
-
-def _write(reproducer: "Reproducer", output: Path | None, as_test: bool) -> None:
-    from reprobundle.minimize.script import pytest_for, script_for
-
     text = pytest_for(reproducer) if as_test else script_for(reproducer)
-    if output is None:
+    if output:
+        outputs.write_output(output, text)
+    else:
         click.echo(text, nl=False)
-        return
-    try:
-        output.write_text(text, encoding="utf-8")
-    except OSError as error:
-        raise BadInputError(f"cannot write {output}: {error.strerror}. Choose another place with -o.") from error
+    progress.say(f"wrote {output}. {status}" if output else status)

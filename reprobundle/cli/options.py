@@ -40,14 +40,6 @@ companion_option = click.option(
 SECONDS = click.FloatRange(min=0, max=1e6, min_open=True)
 
 
-def check_replaceable(output: Path, suffixes: tuple[str, ...]) -> None:
-    """A slip of the hand must not cost a bundle or a source file."""
-    if not (output.parent.is_dir() and os.access(output if output.exists() else output.parent, os.W_OK)):
-        raise BadInputError(f"cannot write {output}. Create its folder, or choose another file.")
-    if output.is_file() and output.stat().st_size and output.suffix.lower() not in suffixes:
-        raise BadInputError(f"{output} exists and is not a {suffixes[0]} file. Choose another name.")
-
-
 def _shaped(pattern: str, wanted: str) -> Callable[[str], str]:
     def check(value: str) -> str:
         if not re.fullmatch(pattern, value, re.ASCII):

@@ -6,7 +6,8 @@ from typing import TYPE_CHECKING
 import click
 
 from reprobundle import progress
-from reprobundle.cli.options import bundle_argument, check_replaceable, companion_option
+from reprobundle.cli import outputs
+from reprobundle.cli.options import bundle_argument, companion_option
 from reprobundle.errors import BadInputError
 
 if TYPE_CHECKING:
@@ -14,7 +15,7 @@ if TYPE_CHECKING:
     from reprobundle.bundle.model.manifest import Manifest
     from reprobundle.bundle.model.verdict import Verdict
 
-_SUFFIXES = {"markdown": (".md", ".markdown", ".txt"), "html": (".html", ".htm")}
+_FORMATS = {"markdown": outputs.MARKDOWN, "html": outputs.PAGE}
 
 
 @click.command()
@@ -22,7 +23,7 @@ _SUFFIXES = {"markdown": (".md", ".markdown", ".txt"), "html": (".html", ".htm")
 @click.option(
     "--format",
     "form",
-    type=click.Choice(list(_SUFFIXES)),
+    type=click.Choice(list(_FORMATS)),
     help="Text for an issue, or a page that opens offline. [default: html for -o FILE.html, otherwise markdown]",
 )
 @click.option(
@@ -49,9 +50,9 @@ def report(
     from reprobundle.reports.page import render_page
     from reprobundle.reports.report import Report
 
-    form = form or ("html" if output and output.suffix.lower() in _SUFFIXES["html"] else "markdown")
+    form = form or ("html" if output and output.suffix.lower() in (".html", ".htm") else "markdown")
     if output:
-        check_replaceable(output, _SUFFIXES[form])
+        _FORMATS[form].check(output)
     with open_bundle(path, companion, with_files=form == "html") as bundle:
         verdict = _read_verdict(replayed, bundle.manifest) if replayed else without_running(bundle, python, [])
         subject = Report(bundle.manifest, path.name, verdict, "replay" if replayed else "report")
@@ -59,10 +60,7 @@ def report(
     if output is None:
         click.echo(text.encode(), nl=False)
         return
-    try:
-        output.write_bytes(text.encode())
-    except OSError as error:
-        raise BadInputError(f"cannot write {output}: {error.strerror}. Choose another file with -o.") from error
+    outputs.write_output(output, text)
     progress.say(f"wrote {output}")
 
 

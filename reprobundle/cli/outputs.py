@@ -1,0 +1,42 @@
+"""The text files that commands write. Each replaces only an earlier one of its kind, so a slip costs no work."""
+
+import os
+import re
+from dataclasses import dataclass
+from pathlib import Path
+
+from reprobundle.errors import BadInputError
+
+
+@dataclass(frozen=True)
+class Output:
+    """A kind of file, known by its `start` and a `mark` further on. A document that quotes one starts otherwise."""
+
+    name: str
+    start: bytes
+    mark: bytes = b""
+
+    def check(self, path: Path) -> None:
+        """To be called before the work, which may be long."""
+        if not (path.parent.is_dir() and os.access(path if path.exists() else path.parent, os.W_OK)):
+            raise BadInputError(f"cannot write {path}. Create its folder, or choose another file.")
+        if path.is_file() and path.stat().st_size and not (os.access(path, os.R_OK) and self._is_in(path)):
+            raise BadInputError(f"{path} exists and is not {self.name} that reprobundle wrote. Choose another name.")
+
+    def _is_in(self, path: Path) -> bool:
+        with path.open("rb") as source:
+            return source.read(len(self.start)) == self.start and re.search(self.mark, source.read()) is not None
+
+
+MARKDOWN = Output("a Markdown report", b"### ", rb"<sub>Written by reprobundle \S+</sub>\s*\Z")
+PAGE = Output("a page", b"<!doctype html>", rb"<footer[^>]*>Written by reprobundle ")
+REPRODUCER = Output("a reproducer", b"# aten.")
+TABLE = Output("a table", b"| bundle |", rb"\d cells?: [^\n]*\s*\Z")
+JUNIT = Output("a JUnit report", b"<?xml ", rb'<testsuites [^>]*name="reprobundle matrix"')
+
+
+def write_output(path: Path, text: str, advice: str = "Choose another file with -o.") -> None:
+    try:
+        path.write_bytes(text.encode())
+    except OSError as error:
+        raise BadInputError(f"cannot write {path}: {error.strerror}. {advice}") from error
