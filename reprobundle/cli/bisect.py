@@ -74,8 +74,6 @@ def bisect(
     oldest, newest = sorted(map(Version, (good, bad)))
     if oldest == newest:
         raise click.UsageError("--good and --bad are the same version.")
-    if python and runtime == "docker":
-        raise click.UsageError("A container cannot use --python EXE. Give --python-version, or --runtime venv.")
     if outside := [each for each in named if not oldest <= Version(each) <= newest]:
         raise click.UsageError(f"--torch {outside[0]} does not lie between --good and --bad.")
     refuse_idle_options(runtime)

@@ -141,9 +141,7 @@ def _is_typed(name: str | None) -> bool:
 def _replay_options(given: dict[str, Any], on_ray: bool) -> dict[str, Any]:
     """Those that every cell shares. They always say where the code runs, so that no cell quietly runs none."""
     runtime, no_exec = given["runtime"], given["no_exec"]
-    if no_exec and (runtime or given["require_gpu"] or given["supply"]):
-        raise click.UsageError("--no-exec runs nothing, so it cannot go with --runtime, --require-gpu or --supply.")
-    refuse_idle_options(None if no_exec else runtime or "docker")
+    refuse_idle_options(runtime, no_exec)
     typed = [each for each in _REPLAY_OPTIONS if _is_typed(each.name)]
     options = {max(each.opts, key=len): given[each.name or ""] for each in typed if each.name not in _AXES}
     if no_exec:
@@ -154,8 +152,7 @@ def _replay_options(given: dict[str, Any], on_ray: bool) -> dict[str, Any]:
             raise NoEngineError(f"{problem}. {advice}")
         progress.say(f"These are the verdicts of --no-exec, since {problem}. {advice}")
         return {"--no-exec": True}
-    if given["python"] and runtime in (None, "docker"):
-        raise click.UsageError("A container cannot use --python EXE. Give --python-version, or another --runtime.")
+    refuse_idle_options(runtime or "docker")  # as each cell would, now that its runtime is settled
     return {"--runtime": "docker", **options}
 
 

@@ -64,11 +64,7 @@ def replay(
     """
     from reprobundle.bundle.read import open_bundle
 
-    if no_exec and (runtime or require_gpu or supply):
-        raise click.UsageError("--no-exec runs nothing, so it cannot go with --runtime, --require-gpu or --supply.")
-    if python and runtime == "docker":
-        raise click.UsageError("A container cannot use --python EXE. Give --python-version, or another --runtime.")
-    refuse_idle_options(None if no_exec else runtime or "docker")
+    refuse_idle_options(runtime, no_exec)
     with open_bundle(path, companion, with_files=not no_exec) as bundle:
         # Only now, so that a bad bundle is refused at once.
         from reprobundle.bundle import schema
@@ -104,9 +100,17 @@ def replay(
     return verdict.exit_code
 
 
-def refuse_idle_options(runtime: str | None) -> None:
-    """Ignoring --torch or --memory would give a verdict on something other than what was asked for."""
-    source = click.get_current_context().get_parameter_source
+def refuse_idle_options(runtime: str | None, no_exec: bool = False) -> None:
+    """Ignoring --torch or --memory would give a verdict on something other than what was asked for.
+
+    With no `runtime` named, --python may still serve: it judges the evidence if no engine answers.
+    """
+    context = click.get_current_context()
+    if no_exec and (runtime or context.params["require_gpu"] or context.params["supply"]):
+        raise click.UsageError("--no-exec runs nothing, so it cannot go with --runtime, --require-gpu or --supply.")
+    if runtime == "docker" and context.params["python"]:
+        raise click.UsageError("A container cannot use --python EXE. Give --python-version, or another --runtime.")
+    used = None if no_exec else runtime or "docker"
     for name, runtimes in _RUNTIMES_OF.items():
-        if runtime not in runtimes and source(name) is ParameterSource.COMMANDLINE:
+        if used not in runtimes and context.get_parameter_source(name) is ParameterSource.COMMANDLINE:
             raise click.UsageError(f"--{name.replace('_', '-')} needs --runtime {' or '.join(runtimes)}.")
