@@ -10,8 +10,12 @@ import time
 import msgspec
 import pytest
 from bundles import RECORDED, REPOSITORY
+from click.testing import CliRunner
 
 from reprobundle.bundle.model.reproducer import Reproducer
+from reprobundle.bundle.read import open_bundle
+from reprobundle.bundle.write import write_bundle
+from reprobundle.cli.minimize import minimize
 from reprobundle.minimize.script import pytest_for, script_for
 from reprobundle.minimize.trial import run_trial
 from reprobundle.probe.minimize.isolation import run_isolated
@@ -100,6 +104,18 @@ def test_what_cannot_be_minimized_is_refused_by_name(workspace, bundle, options,
     done = workspace.run("minimize", RECORDED / f"{bundle}.zip", *options)
     assert done.status == 2 and complaint in done.stderr
     assert mine.read_text() == "print('mine')\n"
+
+
+def test_a_companion_with_evidence_is_found_beside_the_bundle_or_else_named(tmp_path):
+    with open_bundle(RECORDED / "masked_attention_query_grad.zip") as bundle:
+        companion = write_bundle(bundle, tmp_path / "b.zip", 60_000).companion.name
+
+    def said():
+        return CliRunner().invoke(minimize, [str(tmp_path / "b.zip"), "--operator", "none such"]).output
+
+    assert companion not in said()
+    (tmp_path / companion).unlink()
+    assert f"{companion}, which is not beside the bundle" in said()
 
 
 @pytest.mark.parametrize(
