@@ -63,6 +63,16 @@ def test_no_hash_confirms_a_name_that_the_files_do_not_show(monkeypatch):
     assert Tree([Path("/srv/code"), Path("/data")], [project], {}).stored(project) == "home/user/project"
 
 
+def test_a_home_is_renamed_behind_a_link_and_under_sudo(tmp_path, monkeypatch):
+    real = tmp_path / "export/a.smith"
+    real.mkdir(parents=True)
+    (tmp_path / "u123").symlink_to(real)
+    monkeypatch.setenv("HOME", str(tmp_path / "u123"))
+    monkeypatch.setenv("SUDO_USER", "alice")
+    for project in (real / "project", Path("/home/alice/project")):
+        assert Tree([project, Path("/data")], [project], {}).stored(project).endswith("/user/project")
+
+
 def test_a_file_that_only_a_later_run_reads_is_named_and_not_made_up(workspace, tmp_path):
     workspace.write("big.bin", "content")
     workspace.write(

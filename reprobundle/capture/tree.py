@@ -77,7 +77,8 @@ class Tree:
 
 
 def _own_name(home: Path) -> re.Pattern[str]:
-    names = [home.name]
+    """The working folder is spelled without links, and under sudo the home is root's."""
+    names = [home.name, os.path.basename(os.path.realpath(home)), os.environ.get("SUDO_USER", "")]
     with suppress(KeyError, OSError):  # a container's user may have no name
         names.append(getpass.getuser())
     return re.compile("|".join(rf"(?<![a-z]){re.escape(name)}(?![a-z])" for name in names if name) or "$^", re.I)
