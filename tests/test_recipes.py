@@ -111,6 +111,12 @@ def test_a_local_torch_wheel_is_used_with_no_index(manifest_of, tmp_path):
     assert versions(recipes(manifest, NONE, Choices(wheels=tmp_path, torch="2.7.0"))) == ["2.7.0+cpu"]
 
 
+def test_of_wheels_for_other_pythons_the_newest_is_taken(manifest_of, tmp_path):
+    for python in ("cp39", "cp310"):
+        (tmp_path / f"torch-2.8.0+cpu-{python}-{python}-linux_x86_64.whl").touch()
+    assert recipes(manifest_of("torch==2.8.0+rocm6.4"), NONE, Choices(wheels=tmp_path))[0].python == "3.10"
+
+
 def test_what_no_index_has_is_listed_and_not_looked_up_by_name(manifest_of):
     lines = ["torch==2.8.0+rocm6.4", "-e git+https://example.org/a.git#egg=mine", "apex @ file:///src/apex"]
     best = recipes(manifest_of(*lines, script="import mine, apex"), AMD, Choices())[0]

@@ -78,11 +78,11 @@ def recipes(manifest: Manifest, target: Target, choices: Choices) -> list[Recipe
     found = builds.candidates(environment, target, python, choices.torch)
     if local := _local_torch(wheels, found, target, choices.torch):
         found = [local]
-        built_for = sorted(
-            tag[1] for path in _torch_wheels(wheels, local) if (tag := re.search(r"-cp3(\d+)-", path.name))
-        )
-        if built_for and not choices.python_version and python.removeprefix("3.") not in built_for:
-            python = f"3.{built_for[-1]}"
+        built_for = [
+            int(tag[1]) for path in _torch_wheels(wheels, local) if (tag := re.search(r"-cp3(\d+)-", path.name))
+        ]
+        if built_for and not choices.python_version and int(python.removeprefix("3.")) not in built_for:
+            python = f"3.{max(built_for)}"
     compiles = any(run.compiled for run in manifest.runs)
 
     def recipe(build: Build) -> Recipe:
