@@ -6,6 +6,7 @@ from reporting import POOLING, manifest_data, report_of
 
 from reprobundle.bundle.model.matrix import Column, Matrix
 from reprobundle.cli import commands, outputs
+from reprobundle.cli.saving import check_output
 from reprobundle.errors import BadInputError
 from reprobundle.matrix.cells import not_run_cell
 from reprobundle.matrix.replaying import NotRun
@@ -49,3 +50,9 @@ def test_a_file_of_the_users_is_refused_whatever_its_suffix(tmp_path, command, n
     done = CliRunner().invoke(commands, [*command.split(), str(tmp_path / name), str(POOLING)])
     assert isinstance(done.exception, BadInputError) and "that reprobundle wrote" in str(done.exception)
     assert (tmp_path / name).read_text() == text
+
+
+def test_a_zip_whose_list_is_damaged_is_refused(tmp_path):
+    (tmp_path / "b.zip").write_bytes(POOLING.read_bytes().replace(b"PK\1\2", b"lost"))
+    with pytest.raises(BadInputError, match="is not a bundle"):
+        check_output(tmp_path / "b.zip")

@@ -4,6 +4,7 @@ import os
 import re
 import shlex
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -71,8 +72,9 @@ def _holds_other_files(path: Path) -> bool:
 
     if not zipfile.is_zipfile(path):
         return False
-    with zipfile.ZipFile(path) as archive:
+    with suppress(zipfile.BadZipFile, NotImplementedError, ValueError), zipfile.ZipFile(path) as archive:
         return MANIFEST not in archive.namelist()
+    return True  # a damaged zip may be anybody's
 
 
 def destination(name: str, output: Path | None, max_size: int | None, secrets: "Policy") -> "Destination":
