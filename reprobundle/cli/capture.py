@@ -10,7 +10,7 @@ from reprobundle import progress
 from reprobundle.capture.prompt import Generation
 from reprobundle.cli.effort import effort_options
 from reprobundle.cli.generation import generation_options
-from reprobundle.cli.options import SECONDS
+from reprobundle.cli.options import SECONDS, NumberRange
 from reprobundle.cli.saving import announce, destination, saving_options
 from reprobundle.diagnosis.effort import MINIMIZE_SECONDS, Effort
 from reprobundle.errors import BadInputError
@@ -60,7 +60,7 @@ class _PythonLikeCommand(click.Command):
 @effort_options
 @click.option(
     "--minimize-time",
-    type=click.FloatRange(min=0, max=1e6),
+    type=NumberRange(min=0, max=1e6),
     default=MINIMIZE_SECONDS,
     metavar="S",
     show_default=True,

@@ -1,13 +1,13 @@
 """The options of `capture --model`."""
 
 import functools
-import math
 from collections.abc import Callable
 from typing import Any
 
 import click
 
 from reprobundle.capture.prompt import Generation
+from reprobundle.cli.options import NumberRange
 
 _SAMPLING = ("temperature", "top_k", "top_p")
 _NEW_TOKENS = 32
@@ -22,9 +22,9 @@ def generation_options(command: Callable[..., Any]) -> Callable[..., Any]:
         "--dtype", type=click.Choice(["float32", "float16", "bfloat16"]), help="With --model. [default: float32]"
     )
     @click.option("--do-sample", is_flag=True, default=None, help="With --model: sample. The next three imply it.")
-    @click.option("--temperature", type=click.FloatRange(0, 1e6, min_open=True), metavar="T", help="With --model.")
+    @click.option("--temperature", type=NumberRange(0, 1e6, min_open=True), metavar="T", help="With --model.")
     @click.option("--top-k", type=click.IntRange(0), metavar="K", help="With --model.")
-    @click.option("--top-p", type=click.FloatRange(0, 1, min_open=True), metavar="P", help="With --model.")
+    @click.option("--top-p", type=NumberRange(0, 1, min_open=True), metavar="P", help="With --model.")
     @click.option(
         "--max-new-tokens", type=click.IntRange(1), metavar="N", help=f"With --model. [default: {_NEW_TOKENS}]"
     )
@@ -43,8 +43,6 @@ def _generation(given: dict[str, Any]) -> Generation:
         raise click.UsageError(f"--{next(iter(given)).replace('_', '-')} needs --model.")
     if not given.get("prompt"):
         raise click.UsageError("--model needs --prompt, with some text.")
-    if any(math.isnan(given.get(name, 0)) for name in _SAMPLING):
-        raise click.UsageError("--temperature and --top-p need numbers.")
     model, prompt, dtype = given.pop("model"), given.pop("prompt"), given.pop("dtype", "float32")
     settings = {
         "do_sample": any(name in given for name in _SAMPLING),

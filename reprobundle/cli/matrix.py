@@ -9,6 +9,7 @@ from click.core import ParameterSource
 
 from reprobundle import progress
 from reprobundle.cli import outputs
+from reprobundle.cli.options import NumberRange
 from reprobundle.cli.replay import refuse_idle_options, replay
 from reprobundle.errors import NoEngineError
 from reprobundle.matrix import labels
@@ -77,7 +78,7 @@ def _address(value: str) -> str:
 @click.option(
     "--wait",
     metavar="S",
-    type=click.FloatRange(min=0),
+    type=NumberRange(min=0),
     help=f"With --ray: how long a column may be without a worker. By default {_PATIENCE} seconds.",
 )
 def matrix(

@@ -1,5 +1,6 @@
 """Arguments and options that several commands share."""
 
+import math
 import os
 import re
 from collections.abc import Callable
@@ -29,15 +30,24 @@ class _BundleType(click.Path):
         raise BadInputError(f"{value} does not exist. Give the path of a bundle, or a link that starts with https://.")
 
 
-BUNDLE = _BundleType()
-bundle_argument = click.argument("path", metavar="BUNDLE", type=BUNDLE)
+class NumberRange(click.FloatRange):
+    """click's lets NaN through, since no comparison with it holds."""
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
+        number = super().convert(value, param, ctx)
+        if math.isnan(number):
+            self.fail(f"{value!r} is not a number.", param, ctx)
+        return number
+
+
+bundle_argument = click.argument("path", metavar="BUNDLE", type=_BundleType())
 companion_option = click.option(
     "--companion",
     metavar="FILE",
     type=click.Path(exists=True, path_type=Path),
     help="The file that holds what did not fit in the bundle. [default: the one beside it]",
 )
-SECONDS = click.FloatRange(min=0, max=1e6, min_open=True)
+SECONDS = NumberRange(min=0, max=1e6, min_open=True)
 
 
 def _shaped(pattern: str, wanted: str) -> Callable[[str], str]:

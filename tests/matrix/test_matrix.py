@@ -141,6 +141,7 @@ def test_a_cell_that_could_not_run_says_why_and_is_tried_again(workspace, cache)
         ("--no-exec --require-gpu", SystemExit, "--no-exec runs nothing"),
         ("--runtime docker --python x", SystemExit, "A container cannot use --python"),
         ("--torch 2.8.0,2.9.0", SystemExit, "is not a version"),
+        ("--timeout nan", SystemExit, "is not a number"),
         ("--memory lots", SystemExit, "is not a size"),
         ("--on gfx942", SystemExit, "need --ray"),
         ("--ray head", SystemExit, "is not HOST:PORT"),
