@@ -1,5 +1,6 @@
-"""Where the files that ship with reprobundle are."""
+"""Where the files that ship with reprobundle are, and those that it keeps between runs."""
 
+import os
 from pathlib import Path
 
 PACKAGE = Path(__file__).resolve().parent
@@ -10,3 +11,7 @@ TEMPLATES = PACKAGE / "reports" / "templates"
 _DATA = PACKAGE if (PACKAGE / "schemas").is_dir() else PACKAGE.parent
 SCHEMAS = _DATA / "schemas"
 IMAGES = _DATA / "images"
+
+
+def cache_folder(name: str) -> Path:
+    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "reprobundle", name).absolute()

@@ -13,7 +13,6 @@ from pathlib import Path
 from reprobundle import progress
 from reprobundle.bundle import limits, tensors
 from reprobundle.bundle.archive import Archive, open_archive
-from reprobundle.bundle.archive import sha256_of as sha256_of
 from reprobundle.bundle.contents import (
     COMPANION_NOTE,
     FILES,

@@ -8,7 +8,7 @@ from packaging.utils import canonicalize_name
 
 from reprobundle.bundle.model.environment import Check, Device, Environment
 from reprobundle.environment import chips, known_errors, trials
-from reprobundle.environment.devices import OVERRIDE
+from reprobundle.environment.chips import OVERRIDE
 from reprobundle.environment.trials import Step
 
 # Not the monitoring and compiler-tool packages, which bring no runtime and are common everywhere.

@@ -2,6 +2,7 @@
 
 import re
 
+OVERRIDE = "HSA_OVERRIDE_GFX_VERSION"
 INTEGRATED = frozenset(
     {"gfx902", "gfx909", "gfx90c", "gfx1033", "gfx1035", "gfx1036", "gfx1103"} | {f"gfx115{step}" for step in range(4)}
 )

@@ -6,9 +6,8 @@ from dataclasses import dataclass
 
 from reprobundle.bundle.model.environment import Device, Gpu
 from reprobundle.environment import chips
+from reprobundle.environment.chips import OVERRIDE
 from reprobundle.environment.sources import Listing, Sighting
-
-OVERRIDE = "HSA_OVERRIDE_GFX_VERSION"
 
 
 @dataclass(eq=False)

@@ -2,27 +2,31 @@
 
 import re
 from collections.abc import Collection, Iterator
-from typing import Literal
 
 from msgspec import Struct
 from packaging.requirements import InvalidRequirement, Requirement
 from packaging.utils import canonicalize_name
 
-from reprobundle.bundle.model.environment import Package
+from reprobundle.bundle.model.environment import PACKAGE_NAME, Origin, Package
 
 
 class Distribution(Struct, frozen=True):
     name: str
     version: str
-    origin: Literal["index", "file", "url", "vcs", "folder", "editable"]
+    origin: Origin
     modules: list[str]
     requires: list[str]
+
+    @property
+    def plain_version(self) -> str:
+        """In the characters that a manifest allows."""
+        return re.sub(r"[^A-Za-z0-9.+!_-]", "_", self.version)
 
 
 def freeze(distributions: list[Distribution], imported: Collection[str], python: str) -> list[Package]:
     installed: dict[str, Distribution] = {}
     for distribution in distributions:  # in import order, so the first of a name is the one in use
-        if re.fullmatch(r"[A-Za-z0-9]([\w.-]*[A-Za-z0-9])?", distribution.name, re.ASCII):
+        if re.fullmatch(PACKAGE_NAME, distribution.name):
             installed.setdefault(canonicalize_name(distribution.name), distribution)
 
     pending = [(name, "") for name, each in installed.items() if name == "torch" or set(each.modules) & set(imported)]
@@ -35,8 +39,7 @@ def freeze(distributions: list[Distribution], imported: Collection[str], python:
 
     needed = {name for name, _ in reached}
     return [
-        Package(each.name, re.sub(r"[^A-Za-z0-9.+!_-]", "_", each.version), each.origin, name in needed)
-        for name, each in sorted(installed.items())
+        Package(each.name, each.plain_version, each.origin, name in needed) for name, each in sorted(installed.items())
     ]
 
 

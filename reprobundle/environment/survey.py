@@ -114,7 +114,7 @@ def examine(runtime: Runtime, time_limit: float) -> Survey:
 def _build_by_metadata(distributions: list[packages.Distribution]) -> TorchBuild:
     """What can be said of a torch that does not import."""
     torch = next((each for each in distributions if canonicalize_name(each.name) == "torch"), None)
-    version = re.sub(r"[^A-Za-z0-9.+!_-]", "_", torch.version) if torch else "unknown"
+    version = torch.plain_version if torch else "unknown"
     hints = " ".join([version, *(torch.requires if torch else [])])
     backend: Backend = "cpu"
     if "+cpu" not in version:

@@ -4,7 +4,7 @@ import re
 from collections.abc import Mapping, Sequence
 
 from reprobundle.bundle.model.environment import Environment
-from reprobundle.environment.chips import from_override
+from reprobundle.environment.chips import OVERRIDE, from_override
 
 _NUMERICS = re.compile(
     r"""(
@@ -19,7 +19,6 @@ _NUMERICS = re.compile(
     re.VERBOSE,
 )
 _DEVICE_CHOICE = re.compile(r"(CUDA|HIP|ROCR)_VISIBLE_DEVICES|GPU_DEVICE_ORDINAL")
-_OVERRIDE = "HSA_OVERRIDE_GFX_VERSION"
 # These describe the reporter's machine, or name files on it.
 _LOCAL = re.compile(r"HSA_(OVERRIDE_GFX_VERSION\w*|CU_MASK)|\w*(PATH|DIR|FILE|FILENAME|_LIB|_LIBS)(_\w+)?")
 _PLAIN_VALUE = re.compile(r"[\w:,.=+\[\] -]*", re.ASCII)
@@ -45,12 +44,12 @@ def replayed(variables: Mapping[str, str]) -> dict[str, str]:
 def device_settings(variables: Mapping[str, str]) -> dict[str, str]:
     """The replaying user's own choice of GPU, and the override that it needs. Nothing else of theirs is passed on."""
     return {
-        name: value for name, value in variables.items() if _DEVICE_CHOICE.fullmatch(name) or name.startswith(_OVERRIDE)
+        name: value for name, value in variables.items() if _DEVICE_CHOICE.fullmatch(name) or name.startswith(OVERRIDE)
     }
 
 
 def override_for(reporter: Environment, chips: Sequence[str]) -> dict[str, str]:
     """The reporter's override, if this machine's main chip is really the same as theirs. On another it does harm."""
-    value = reporter.variables.get(_OVERRIDE, "")
+    value = reporter.variables.get(OVERRIDE, "")
     theirs = [device.real_architecture for device in reporter.devices if device.torch_index == 0]
-    return {_OVERRIDE: value} if from_override(value) and chips and theirs == [chips[0]] else {}
+    return {OVERRIDE: value} if from_override(value) and chips and theirs == [chips[0]] else {}

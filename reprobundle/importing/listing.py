@@ -2,24 +2,23 @@
 
 import re
 from dataclasses import dataclass
-from typing import Literal
 from urllib.parse import unquote
 
 from packaging.markers import UndefinedComparison, UndefinedEnvironmentName
 from packaging.requirements import InvalidRequirement, Requirement
 from packaging.utils import InvalidWheelFilename, canonicalize_name, parse_wheel_filename
 
-UNKNOWN = "unknown"
-Origin = Literal["index", "file", "url", "vcs", "folder", "editable"]
+from reprobundle.bundle.model.environment import PACKAGE_NAME, Origin
 
-_NAME = r"[A-Za-z0-9](?:[A-Za-z0-9._-]*[A-Za-z0-9])?"
+UNKNOWN = "unknown"
+
 _VERSION = r"[0-9][A-Za-z0-9.+!_-]*"
 # pip list and conda list, also as a Markdown table. After the version come a location, or a build and a channel.
-_ROW = re.compile(rf"(?:\| ?)?({_NAME})(?: | ?\| ?)({_VERSION})(?:(?: | ?\| ?)(/.*|[A-Z]:\\.*|\S*(?: \S+)?))?")
-_CONDA_SPEC = re.compile(rf"(?:\S+::)?((?=[a-z]){_NAME})=({_VERSION})(?:=(\S+))?")
-_PINNED = re.compile(rf"({_NAME})==({_VERSION})")
-_EDITABLE_COMMENT = re.compile(rf"# Editable .*\(({_NAME})==({_VERSION})\)")
-_EGG = re.compile(rf"[#&]egg=({_NAME})")
+_ROW = re.compile(rf"(?:\| ?)?({PACKAGE_NAME})(?: | ?\| ?)({_VERSION})(?:(?: | ?\| ?)(/.*|[A-Z]:\\.*|\S*(?: \S+)?))?")
+_CONDA_SPEC = re.compile(rf"(?:\S+::)?((?=[a-z]){PACKAGE_NAME})=({_VERSION})(?:=(\S+))?")
+_PINNED = re.compile(rf"({PACKAGE_NAME})==({_VERSION})")
+_EDITABLE_COMMENT = re.compile(rf"# Editable .*\(({PACKAGE_NAME})==({_VERSION})\)")
+_EGG = re.compile(rf"[#&]egg=({PACKAGE_NAME})")
 _CONDA_BUILD_FOLDER = re.compile(r"/(conda-bld|croot|feedstock_root|tmp/build)/")
 _CONDA_NAMES = {"pytorch": "torch", "pytorch-cpu": "torch", "pytorch-gpu": "torch"}
 # "ROCm 6.2" in a sentence above the list has the shape of a row.
@@ -69,7 +68,7 @@ def _from_requirement(line: str) -> Entry | None:
             return None
     except (InvalidRequirement, UndefinedComparison, UndefinedEnvironmentName):
         return None
-    if not re.fullmatch(_NAME, requirement.name):
+    if not re.fullmatch(PACKAGE_NAME, requirement.name):
         return None
     if requirement.url:
         return _from_url(requirement.name, requirement.url)
@@ -92,4 +91,4 @@ def _from_url(name: str | None, url: str) -> Entry | None:
     # An abi3 wheel names the oldest Python that it suits, which says nothing of the one in use.
     python = next((tag.interpreter for tag in tags if tag.abi.startswith("cp")), "")
     name = name or wheel_name
-    return Entry(name, str(version), "file" if local else "url", python) if re.fullmatch(_NAME, name) else None
+    return Entry(name, str(version), "file" if local else "url", python) if re.fullmatch(PACKAGE_NAME, name) else None

@@ -8,9 +8,10 @@ from pathlib import Path
 
 import click
 
+from reprobundle.bundle.archive import sha256_of
 from reprobundle.bundle.contents import COMPANION_NOTE
 from reprobundle.bundle.download import downloaded, link_in
-from reprobundle.bundle.read import find_companion, open_bundle, sha256_of
+from reprobundle.bundle.read import find_companion, open_bundle
 from reprobundle.environment.substitutions import describe_gpu
 from reprobundle.errors import BadInputError
 from reprobundle.replay.session import can_run

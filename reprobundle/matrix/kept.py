@@ -11,6 +11,7 @@ import msgspec
 
 from reprobundle import __version__, progress
 from reprobundle.matrix.replaying import Replayed, Request
+from reprobundle.resources import cache_folder
 
 _CHANGE_NO_VERDICT = ("--yes", "--jobs")
 
@@ -30,7 +31,7 @@ def key_of(bundle_sha256: str, request: Request, machine_state: object) -> str:
 
 class KeptCells:
     def __init__(self) -> None:
-        self._folder = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "reprobundle", "cells")
+        self._folder = cache_folder("cells")
         self._warned = False
 
     def get(self, key: str) -> Replayed | None:

@@ -6,8 +6,8 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from reprobundle import progress
+from reprobundle.bundle.archive import sha256_of
 from reprobundle.bundle.model.manifest import HubFile, HubModel
-from reprobundle.bundle.read import sha256_of
 from reprobundle.errors import ReprobundleError
 from reprobundle.reports.text import size
 

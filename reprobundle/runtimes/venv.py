@@ -10,6 +10,7 @@ from pathlib import Path
 
 from reprobundle import progress
 from reprobundle.errors import ReprobundleError
+from reprobundle.resources import cache_folder
 from reprobundle.runtimes.recipes import context
 from reprobundle.runtimes.recipes.recipe import Recipe
 
@@ -25,7 +26,7 @@ def find_base_python(version: str) -> str:
 
 def ensure_venv(recipes: Sequence[Recipe], python: str) -> str:
     """The interpreter of a cached venv made from `python`."""
-    cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "reprobundle", "venvs").absolute()
+    cache = cache_folder("venvs")
     base = subprocess.run([python, "-VV"], capture_output=True, text=True).stdout
 
     def folder_of(recipe: Recipe) -> Path:

@@ -7,7 +7,9 @@ from msgspec import field
 from reprobundle.bundle.model.base import Count, Record, about, matching
 
 Backend = Literal["cpu", "cuda", "rocm"]
-PackageName = Annotated[str, matching(r"[A-Za-z0-9](?:[A-Za-z0-9._-]*[A-Za-z0-9])?", 256)]
+Origin = Literal["index", "file", "url", "vcs", "folder", "editable"]
+PACKAGE_NAME = r"[A-Za-z0-9](?:[A-Za-z0-9._-]*[A-Za-z0-9])?"
+PackageName = Annotated[str, matching(PACKAGE_NAME, 256)]
 Version = Annotated[str, matching(r"[A-Za-z0-9][A-Za-z0-9.+!_-]*", 256)]
 
 
@@ -92,9 +94,7 @@ class Package(Record, frozen=True):
 
     name: Annotated[PackageName, about("The distribution's name.")]
     version: Annotated[Version, about("Its version, with any local tag.")]
-    origin: Annotated[
-        Literal["index", "file", "url", "vcs", "folder", "editable"], about("Where the installer took it from.")
-    ]
+    origin: Annotated[Origin, about("Where the installer took it from.")]
     needed: Annotated[bool, about("Whether the script imported it, or a package that it imported requires it.")]
 
 

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Sequence
 
+import click
 import docker
 from docker.errors import NotFound
 
@@ -14,7 +15,6 @@ from reprobundle.runtimes.recipes import context
 from reprobundle.runtimes.recipes.recipe import Recipe
 
 _NOISE = re.compile(r"--->|Removing intermediate|Successfully (built|tagged)|Step \S+ : (ENV|USER|LABEL|COPY)")
-_COLOUR = re.compile(r"\x1b\[\d*m")
 _TORCH_STEP = re.compile(r'Step \S+ : RUN \["python3", "-m", "pip"')
 
 
@@ -74,7 +74,7 @@ def _build(api: docker.APIClient, recipe: Recipe, network: str | None) -> str:
     )
     step = last_line = ""
     for event in events:
-        for line in filter(None, map(str.strip, _COLOUR.sub("", event.get("stream", "")).splitlines())):
+        for line in filter(None, map(str.strip, click.unstyle(event.get("stream", "")).splitlines())):
             step = line if line.startswith("Step ") else step
             if not _NOISE.match(line):
                 last_line = line
