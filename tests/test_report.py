@@ -9,7 +9,9 @@ import pytest
 from bundles import RECORDED, accusations, rewrite
 from reporting import HOSTILE, POOLING, manifest_data, poisoned, report_of
 
+from reprobundle.bundle.model.runs import Change, Experiment
 from reprobundle.bundle.model.verdict import Trial
+from reprobundle.reports.experiments import describe_experiment
 from reprobundle.reports.terminal import render_verdict, table
 from reprobundle.reports.verdicts import trial_in_words
 
@@ -121,10 +123,20 @@ def test_an_empty_first_line_does_not_pass_the_gpus_text_off_as_the_cpus():
         ("GPU run against GPU run 2", "Run again"),
         ("GPU run with torch.compile off against GPU run", "GPU run with torch.compile off"),
         (
-            "CPU run with a GPU claimed against GPU run with TF32 off",
-            "CPU run with a GPU claimed; GPU run with TF32 off",
+            "CPU run with x replaced against GPU run with TF32 off",
+            "CPU run with x replaced; GPU run with TF32 off",
         ),
+        ("CPU run against CPU run from seed + 1", "From another seed"),
+        ("CPU run with x replaced against CPU run from seed + 1 with x replaced", "From another seed, with x replaced"),
     ],
 )
 def test_an_experiment_is_named_by_what_it_changed(name, changed):
     assert trial_in_words(Trial(name, True, 1, 0, 0.0, None))[0] == changed
+
+
+def test_a_cpu_run_that_is_told_of_a_gpu_is_named_by_what_the_script_sees():
+    told = describe_experiment(Experiment("cpu", (Change("claim_gpu"),)))
+    assert trial_in_words(Trial(f"{told} against GPU run", True, 1, 0, 0.0, None)) == (
+        "With torch.cuda.is_available() returning True",
+        "CPU run against GPU run",
+    )

@@ -21,7 +21,7 @@ _CHANGES: dict[ChangeKind, str] = {
     "on_cpu": "{} on the CPU",
     "replace": "{} replaced",
     "switch": "{}",
-    "claim_gpu": "a GPU claimed",
+    "claim_gpu": "torch.cuda.is_available() returning True",
     "no_dropout": "no fused dropout",
     "unscreened": "every call judged on the CPU",
 }

@@ -76,7 +76,8 @@ def trial_in_words(trial: Trial) -> tuple[str, str]:
     fewest, most = min(changes, key=len), max(changes, key=len)
     one_device = len({run.partition(" ")[0] for run in runs}) == 1
     if one_device and fewest == most:
-        changed = f"Run again, with {most}" if most else "Run again"
+        again = "From another seed" if any(" from seed " in run for run in runs) else "Run again"
+        changed = f"{again}, with {most}" if most else again
     elif not one_device and all(change in most for change in re.split(", | and ", fewest)):
         changed = f"With {most}" if most else "As written"  # some changes apply to the GPU alone
     else:
