@@ -121,6 +121,17 @@ def test_of_a_long_output_the_part_that_differs_is_kept():
     assert len(re.findall(r"\[[\d,]+ characters cut\]", text)) == 4
 
 
+@pytest.mark.parametrize("stdout", ["", "done\n"])
+def test_what_a_finished_run_logged_is_shown_and_is_folded_only_beside_stdout(stdout):
+    data = manifest_data()
+    bar = "".join(f"\r{step}/500" for step in range(501))
+    for side, loss in (("cpu", 0.25), ("gpu", 0.75)):
+        plain_run(data, side).update(stdout=stdout, stderr=f"{bar}\r\nINFO:root:loss {loss}\n")
+    text = render_markdown(report_of(data))
+    assert "```text\n500/500\nINFO:root:loss 0.25\n```" in text and "INFO:root:loss 0.75" in text
+    assert text.count("<summary>On stderr") == (2 if stdout else 0)
+
+
 def test_the_command_is_given_with_its_input_and_its_cut():
     data = manifest_data()
     data["command"].update(arguments=["a b"], stdin="in.txt", steps=3)

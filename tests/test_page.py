@@ -139,6 +139,14 @@ def test_the_first_token_that_differs_is_marked_in_texts_side_by_side(show, cpu,
     assert left["y"] == right["y"] and left["x"] < right["x"]
 
 
+def test_a_script_that_only_logs_has_its_log_in_view(show):
+    data = manifest_data()
+    for side in ("cpu", "gpu"):
+        plain_run(data, side).update(stdout="", stderr=f"loss on the {side}\n")
+    shown = show(data).locator("#outputs").inner_text()
+    assert "loss on the cpu" in shown and "loss on the gpu" in shown and "are the same" not in shown
+
+
 def test_the_reproducer_can_be_copied_as_it_is(show):
     data = with_reproducer(manifest_data(), elements=100)
     page = show(data)

@@ -134,7 +134,10 @@ def _outputs(report: Report) -> list[str]:
         name, printed = output.side.upper(), str(output.printed)
         shown = [f"**{name}**\n\n{fence(printed)}" if printed else f"**{name}** printed nothing on stdout."]
         shown += [prose(output.ending)] if output.ending else []
-        shown += [fence(output.errors)] if output.errors else []
+        if output.errors and output.errors_matter:
+            shown.append(f"On stderr:\n\n{fence(output.errors)}")
+        elif output.errors:
+            shown.append("\n\n".join(_folded("On stderr", [fence(output.errors)])))
         blocks += _within(7_000, shown, f"{name} output")
     if report.replayed_diff:
         blocks += _within(3_000, [f"**In the replay** (- CPU, + GPU)\n\n{fence(report.replayed_diff, 'diff')}"], "diff")

@@ -37,13 +37,18 @@ class Excerpt:
 
 @dataclass(frozen=True)
 class Output:
-    """`ending` and `errors` are empty for a run that finished."""
+    """`errors` is the end of stderr, where `logging` writes too. `ending` is empty for a run that finished."""
 
     side: Side
     printed: Excerpt
     pieces: list[tuple[str, Mark]]
     ending: str
     errors: str
+
+    @property
+    def errors_matter(self) -> bool:
+        """Beside a finished run's stdout, they are mostly warnings."""
+        return bool(self.ending) or not self.printed.text
 
 
 @dataclass(frozen=True)
@@ -72,11 +77,14 @@ def _plain_runs(manifest: Manifest) -> list[Run]:
 
 
 def _output(run: Run, printed: Excerpt, pieces: list[tuple[str, Mark]]) -> Output:
-    if run.ending.kind == "finished":
-        return Output(run.experiment.side, printed, pieces, "", "")
-    errors = _shown(run.stderr)
-    ending = f"The run {describe_ending(run.ending)}."
+    errors = _shown(_last_drawn(run.stderr))
+    ending = "" if run.ending.kind == "finished" else f"The run {describe_ending(run.ending)}."
     return Output(run.experiment.side, printed, pieces, ending, str(_excerpt(errors, len(errors))))
+
+
+def _last_drawn(stream: str) -> str:
+    """A progress bar draws its line again after each carriage return, and would fill the room."""
+    return "\n".join(line.rstrip().rpartition("\r")[2] for line in stream.split("\n"))
 
 
 def _shown(stream: str) -> str:
