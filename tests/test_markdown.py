@@ -40,6 +40,11 @@ class Rendered(HTMLParser):
         self.outside_code += " " if self._in_code else data
 
 
+def unquoted(words):
+    """The backticks around a command give way to code."""
+    return [word.replace("`", "") for word in words]
+
+
 @settings(max_examples=400, derandomize=True, deadline=None, database=None)
 @given(texts)
 @example(HOSTILE)
@@ -47,13 +52,20 @@ class Rendered(HTMLParser):
 def test_any_text_reads_the_same_in_a_paragraph_a_table_and_a_fence(text):
     words = printable(text).split()
     paragraph = Rendered(prose(text))
-    assert (paragraph.tags, paragraph.text.split()) == (["p"] * bool(words), words)
+    assert (paragraph.tags, unquoted(paragraph.text.split())) == (["p"] * bool(words), unquoted(words))
     table = Rendered(f"| a | b |\n|---|---|\n{table_row(text, 'last')}")
     assert table.tags == ["table", "thead", "tr", "th", "th", "tbody", "tr", "td", "td"]
-    assert table.text.split() == ["a", "b", *words, "last"]
+    assert unquoted(table.text.split()) == ["a", "b", *unquoted(words), "last"]
     assert not ACTIVE.search(paragraph.outside_code + table.outside_code)
     block = Rendered(f"{fence(text)}\n\nafter")
     assert (block.tags, block.text.split()) == (["pre", "p"], [*words, "after"])
+
+
+@pytest.mark.parametrize(
+    "advice", ["Join it (`sudo usermod -aG render,video $USER`) now.", "Run `dmesg | grep -i atomic`, or `dmesg`."]
+)
+def test_a_command_in_advice_stays_one_piece_of_code(advice):
+    assert prose(advice) == advice
 
 
 @pytest.mark.parametrize("length", [63, 80, 255, 300])

@@ -4,8 +4,9 @@ import re
 
 # Python calls these printable, but they draw as blanks, and so could lay out a forged row.
 _BLANKS = "\u115f\u1160\u2800\u3164\uffa0"
-# A tensor's layout, a list of numbers and `name = value` each count as one word.
-_WORD = re.compile(r"(?:\w+ \w+\[[\d, ]*\] strides )?(?:\[[\d, -]*\]| = |\S)+")
+_QUOTED = re.compile(r"`(?! )([^`]+)(?<! )`")
+# A quoted command, a tensor's layout, a list of numbers and `name = value` each count as one word.
+_WORD = re.compile(rf"\(?{_QUOTED.pattern}\)?[.,;:]*(?!\S)|(?:\w+ \w+\[[\d, ]*\] strides )?(?:\[[\d, -]*\]| = |\S)+")
 _ORDINARY = re.compile(
     r"(?![0-9a-f]{7,}$|(?i:www)$)"  # GitHub links what looks like a commit or the start of an address
     r"(?:(?:\d+-)?[^\W\d_]+\d*(?:['-][^\W\d_]+)*|-?\d[\d,]*(?:\.\d+)?(?:e[+-]?\d+)?%?|)"
@@ -35,7 +36,8 @@ def words_and_code(text: str) -> list[tuple[str, bool]]:
         if core.count(")") > core.count("("):
             core = core.removesuffix(")")
         if not _ORDINARY.fullmatch(core):
-            pieces += [(text[done:start], False), (core, True)]
+            quoted = _QUOTED.fullmatch(core)
+            pieces += [(text[done:start], False), (quoted[1] if quoted else core, True)]
             done = start + len(core)
     return [*pieces, (text[done:], False)]
 
