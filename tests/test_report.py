@@ -11,6 +11,7 @@ from reporting import HOSTILE, POOLING, manifest_data, poisoned, report_of
 
 from reprobundle.bundle.model.runs import Change, Experiment
 from reprobundle.bundle.model.verdict import Trial
+from reprobundle.reports.contents import render_contents
 from reprobundle.reports.experiments import describe_experiment
 from reprobundle.reports.terminal import render_verdict, table
 from reprobundle.reports.verdicts import trial_in_words
@@ -107,6 +108,15 @@ def test_wide_characters_do_not_run_over_into_the_labels_column(monkeypatch):
     monkeypatch.setenv("COLUMNS", "80")
     for line in table([("Note", "損失 " * 40)]).splitlines():
         assert sum(1 + (unicodedata.east_asian_width(c) == "W") for c in line) <= 80
+
+
+def test_nothing_is_said_of_runs_that_never_were():
+    data = manifest_data()
+    data["runs"] = []
+    data["verdict"].update(basis="cpu-only", coverage=None)
+    report = report_of(data)
+    assert "generators that the script does not seed start from" in render_contents(report.manifest)
+    assert "Basis      no GPU run\n" in f"{render_verdict(report.verdict)}\n"
 
 
 def test_an_empty_first_line_does_not_pass_the_gpus_text_off_as_the_cpus():

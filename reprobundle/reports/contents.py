@@ -87,8 +87,10 @@ def _gpus(environment: Environment) -> str:
 
 
 def _seeds(manifest: Manifest) -> str:
-    own = manifest.runs[0].seeded if manifest.runs else {}
     origin = "from --seed" if manifest.seeds.chosen_by == "user" else "chosen by reprobundle"
+    if not manifest.runs:
+        return f"generators that the script does not seed start from {manifest.seeds.start}, {origin}"
+    own = manifest.runs[0].seeded
     if not own:
         return f"the script sets none, so every generator started from {manifest.seeds.start}, {origin}"
     listed = ", ".join(f"{library} to {seed}" for library, seed in own.items())

@@ -52,7 +52,7 @@ def basis(verdict: Verdict, machine: str = "this machine") -> str:
         {
             "replayed": f"CPU and GPU runs on {machine}",
             "recorded": "the reporter's GPU runs, judged again here",
-            "cpu-only": "CPU runs alone",
+            "cpu-only": "CPU runs alone" if verdict.coverage else "no GPU run",  # there may be no CPU run either
         }[verdict.basis]
     ]
     if verdict.coverage:
