@@ -32,6 +32,10 @@ def run(*results, ending="finished"):
     [
         ([100, 0], [100, 1e-4], "float32", True),
         ([100, 0], [100, 2e-4], "float32", False),
+        ([1.5, -1e9], [0.7, -1e9], "float32", False),
+        ([1.5, -1e4], [1.4, -1e4], "float16", False),
+        ([100, 0, -1e9], [100, 1e-4, -1e9], "float32", True),
+        ([0, -9e5, -1e6], [0.5, -9e5, -1e6], "float32", True),
         ([1e-20], [2e-20], "float32", False),
         ([1.0], [1.01], "bfloat16", True),
         ([1.0], [1.01], "float16", False),

@@ -11,9 +11,11 @@ from hypothesis import example, given, settings
 from hypothesis import strategies as st
 from reporting import HOSTILE, manifest_data, plain_run, poisoned, report_of, with_reproducer
 
+from reprobundle.cli.outputs import write_beside
 from reprobundle.minimize.script import script_for
 from reprobundle.reports.gfm import fence, prose, table_row
-from reprobundle.reports.markdown import render_markdown, write_beside
+from reprobundle.reports.markdown import render_markdown
+from reprobundle.reports.report import Report
 from reprobundle.reports.text import printable
 
 # What GitHub acts on after parsing, anywhere but in code: mentions, references, commits, emoji and maths.
@@ -150,19 +152,19 @@ def test_the_command_is_given_with_its_input_and_its_cut():
     assert ".py 'a b' < in.txt  # cut after 3 optimizer steps\n" in render_markdown(report_of(data))
 
 
-def test_a_capture_with_no_verdict_still_gets_its_text(tmp_path):
+def test_a_capture_with_no_verdict_still_gets_its_text():
     data = manifest_data()
     data.update(verdict=None, runs=data["runs"][:1])
-    path = write_beside(report_of(data).manifest, tmp_path / "script.repro.zip")
-    text = path.read_text()
-    assert path.name == "script.repro.md" and text.startswith("### No verdict yet")
+    text = render_markdown(Report(report_of(data).manifest, "script.repro.zip", None, "capture"))
+    assert text.startswith("### No verdict yet")
     assert "reprobundle replay script.repro.zip" in text and "**GPU**" in text and "**CPU**" not in text
 
 
 def test_a_capture_replaces_its_earlier_text_but_no_other_file(tmp_path, capsys):
-    manifest = report_of(manifest_data()).manifest
-    (tmp_path / "README.md").write_text("mine")
-    paths = {write_beside(manifest, tmp_path / "README.zip") for _ in range(2)}
-    assert paths == {tmp_path / "README.report.md"} and (tmp_path / "README.md").read_text() == "mine"
-    assert write_beside(manifest, tmp_path / "gone/bundle.zip") is None
+    text = render_markdown(report_of(manifest_data()))
+    assert write_beside(tmp_path / "script.repro.zip", text).name == "script.repro.md"
+    (tmp_path / "README.md").write_text(f"mine\n{text}")
+    paths = {write_beside(tmp_path / "README.zip", text) for _ in range(2)}
+    assert paths == {tmp_path / "README.report.md"} and (tmp_path / "README.md").read_text().startswith("mine")
+    assert write_beside(tmp_path / "gone/bundle.zip", text) is None
     assert "cannot write" in capsys.readouterr().err

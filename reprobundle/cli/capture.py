@@ -34,7 +34,9 @@ class _PythonLikeCommand(click.Command):
 @click.option("-m", "module", metavar="MODULE", help="Run a module instead of a script, as python -m does.")
 @click.option("--quick", is_flag=True, help="Stop after the first run, with no diagnosis.")
 @click.option(
-    "--python", metavar="EXE", help="The interpreter that has your torch. [default: the one running reprobundle]"
+    "--python",
+    metavar="EXE",
+    help="The interpreter with your torch. [default: this one if it has it, else python]",
 )
 @click.option(
     "--seed",
@@ -83,7 +85,7 @@ def capture(
     command: tuple[str, ...],
     **saving: Any,
 ) -> None:
-    """Run a script, diagnose it, and write a bundle."""
+    """Run a script, diagnose it, and write a bundle. Options go before SCRIPT."""
     from reprobundle.capture import session
     from reprobundle.runtimes.host import find_python
 

@@ -5,6 +5,7 @@ import re
 from dataclasses import dataclass
 from pathlib import Path
 
+from reprobundle import progress
 from reprobundle.errors import BadInputError
 
 
@@ -20,8 +21,11 @@ class Output:
         """To be called before the work, which may be long."""
         if not (path.parent.is_dir() and os.access(path if path.exists() else path.parent, os.W_OK)):
             raise BadInputError(f"cannot write {path}. Create its folder, or choose another file.")
-        if path.is_file() and path.stat().st_size and not (os.access(path, os.R_OK) and self._is_in(path)):
+        if self.would_destroy(path):
             raise BadInputError(f"{path} exists and is not {self.name} that reprobundle wrote. Choose another name.")
+
+    def would_destroy(self, path: Path) -> bool:
+        return path.is_file() and path.stat().st_size > 0 and not (os.access(path, os.R_OK) and self._is_in(path))
 
     def _is_in(self, path: Path) -> bool:
         with path.open("rb") as source:
@@ -40,3 +44,16 @@ def write_output(path: Path, text: str, advice: str = "Choose another file with 
         path.write_bytes(text.encode())
     except OSError as error:
         raise BadInputError(f"cannot write {path}: {error.strerror}. {advice}") from error
+
+
+def write_beside(bundle: Path, markdown: str) -> Path | None:
+    """Write a capture's report next to its bundle, and say where. The bundle stands even if that fails."""
+    path = bundle.with_suffix(".md")
+    while MARKDOWN.would_destroy(path):
+        path = path.with_suffix(".report.md")
+    try:
+        write_output(path, markdown, "`reprobundle report` prints the same text.")
+    except BadInputError as error:
+        progress.say(str(error))
+        return None
+    return path

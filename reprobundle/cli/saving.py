@@ -12,6 +12,7 @@ import click
 
 from reprobundle import progress
 from reprobundle.bundle import limits
+from reprobundle.cli.outputs import write_beside
 from reprobundle.errors import BadInputError
 
 if TYPE_CHECKING:
@@ -87,7 +88,8 @@ def destination(name: str, output: Path | None, max_size: int | None, secrets: "
 
 def announce(manifest: "Manifest", saved: "Destination") -> None:
     from reprobundle.reports.contents import render_contents, what_it_reveals
-    from reprobundle.reports.markdown import write_beside
+    from reprobundle.reports.markdown import render_markdown
+    from reprobundle.reports.report import Report
     from reprobundle.reports.terminal import render_verdict, table
     from reprobundle.reports.text import printable, size
 
@@ -105,6 +107,6 @@ def announce(manifest: "Manifest", saved: "Destination") -> None:
         how = f"GitHub takes attachments under {size(limits.ATTACHMENT)}, so share a link to it."
     if manifest.companion:
         how += f"\nShare {manifest.companion.name} too, by a link. Without it the runs can be judged, not repeated."
-    if text := write_beside(manifest, output):
+    if text := write_beside(output, render_markdown(Report(manifest, output.name, manifest.verdict, "capture"))):
         how += f"\nPaste {printable(str(text))} as the issue's text."
     click.echo(f"\n{how}\nA maintainer runs: reprobundle replay {printable(shlex.quote(output.name))}", err=True)

@@ -23,6 +23,8 @@ _TOLERANCES = {
     "complex64": 1.3e-6,
     "complex128": 1e-7,
 }
+# Masks are filled with -1e4, -1e9 or a type's least value.
+_HIGHEST_FILL = -9e3
 Key = tuple[Site, int]
 
 
@@ -119,7 +121,10 @@ def measure(key: Key, ours: Result, theirs: Result) -> Difference | None:
         with np.errstate(invalid="ignore", over="ignore"):
             distances = np.where(finite, np.abs(one - other), np.where(unequal, np.inf, 0.0)).max(axis=1)
         element = int(distances.argmax())
-        scale = max(np.abs(one[finite]).max(initial=0.0), np.abs(other[finite]).max(initial=0.0))
+        # Beside a mask's fill value, any difference would look small.
+        fill = one[finite].min(initial=_HIGHEST_FILL)
+        counted = finite & (unequal | (one != fill))
+        scale = max(np.abs(one[counted]).max(initial=0.0), np.abs(other[counted]).max(initial=0.0))
         gap = float(distances[element]) / float(scale) if scale else math.inf
     where = f" at {list(ours.index_of(element))}" if math.prod(ours.shape) > 1 else ""
     words = _show(ours, one[element], gap) + where, _show(theirs, other[element], gap)

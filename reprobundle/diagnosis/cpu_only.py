@@ -49,7 +49,7 @@ def examine_cpu(inquiry: Inquiry, cpu: Recording, why_no_gpu: str) -> None:
 
 def _nothing_to_compare(why_no_gpu: str) -> Finding:
     return inconclusive(
-        f"The CPU has no GPU to be compared with, since {why_no_gpu}.",
+        f"There is no GPU run to compare with, since {why_no_gpu}.",
         "Capture or replay on a machine with a GPU, with a script that uses it.",
         "The audited CPU operators agree with their own float64 forms. That cannot show a fault which those share, or "
         "one in integer work.",

@@ -5,7 +5,7 @@ from msgspec.structs import replace
 from reprobundle.bundle.contents import Recording
 from reprobundle.bundle.model.runs import Change
 from reprobundle.bundle.model.verdict import Finding
-from reprobundle.diagnosis import repeats
+from reprobundle.diagnosis import repeats, unseen
 from reprobundle.diagnosis.audits import audit
 from reprobundle.diagnosis.candidates import candidates_in
 from reprobundle.diagnosis.compare import Comparison, compare, in_words, same_ending
@@ -50,6 +50,7 @@ def examine_devices(inquiry: Inquiry, cpu: Recording, gpu: Recording) -> None:
         return
     for each in inquiry.audits:
         inquiry.add(each.shortfall())
+    inquiry.add(unseen.work_in_workers(gpu))
     if innocent_compiler and not compare(cpu, gpu).agree:
         for finding in innocent_compiler:
             inquiry.add(finding)
@@ -105,7 +106,7 @@ def _examine_results(inquiry: Inquiry, cpu: Recording, gpu: Recording) -> None:
             inquiry.unexplained = True
             inquiry.add(_unexplained(spread, "The GPU differs from itself, and deterministic mode does not cure it."))
         elif not inquiry.findings and not inquiry.suspects:
-            inquiry.add(_match(baseline))
+            inquiry.add(unseen.missing_on_gpu(cpu, gpu) or _match(baseline))
             for seen in gpu_audit.main.observed("varies")[:1]:
                 lab.limits.append(f"{seen.operator} is not repeatable in its last bits, by too little to show here.")
         return
@@ -155,8 +156,8 @@ def _match(baseline: Comparison) -> Finding:
     return Finding(
         cause="match",
         confirmed=True,
-        summary="The CPU and the GPU give the same results.",
+        summary="The CPU and the GPU agree in every result that was compared.",
         proof=f"{count(baseline.compared, 'result')} compared; the largest relative gap is {baseline.gap:.2g}.",
-        advice="Nothing to fix. If you saw a difference, make the script print the value that differs.",
+        advice="Nothing to fix. If you saw a difference, make the script print the tensor that differs.",
         figures={"compared": baseline.compared, "gap": baseline.gap},
     )

@@ -17,6 +17,7 @@ from reprobundle.diagnosis.inquiry import Inquiry
 from reprobundle.diagnosis.kernels import kernel_finding
 from reprobundle.diagnosis.lab import Lab, NotRunError, OutOfTimeError
 from reprobundle.diagnosis.two_devices import examine_devices
+from reprobundle.diagnosis.unseen import uncompared_lines
 from reprobundle.errors import EXIT_DEFECT, EXIT_NO_DEFECT, EXIT_UNKNOWN
 from reprobundle.reports.experiments import describe_experiment
 from reprobundle.reports.text import count
@@ -151,6 +152,8 @@ def _limits(inquiry: Inquiry, plain: list[Recording], cause: Cause) -> list[str]
         limits.append(f"Not audited: {blind_spots_in_words(blind)}.")
     if any(audit.further and audit.main.observed("unaudited") != audit.blind_spots for audit in inquiry.audits):
         limits.append("Kernels with dropout inside were audited with their dropout off.")
+    if len(plain) == 2 and cause not in DEFECTS:
+        limits += uncompared_lines(*plain)
     if any(recording.run.values_skipped for recording in plain):
         limits.append("Only the first 5,000 results of each line were compared.")
     if any(result.is_sample for recording in plain for result in recording.results):
@@ -158,7 +161,7 @@ def _limits(inquiry: Inquiry, plain: list[Recording], cause: Cause) -> list[str]
     draws = any(run.observed("random") for run in inquiry.audited_runs)
     if draws and len(plain) == 2 and "torch" not in plain[-1].run.seeded and cause not in DEFECTS:
         limits.append(
-            f"The script sets no seed, so plain runs of it also differ from each other. "
+            "The script does not call torch.manual_seed, so plain runs of it may also differ from each other. "
             f"These runs all started from seed {inquiry.manifest.seeds.start}."
         )
     return limits + [f"The bundle lacks {what}." for what in inquiry.manifest.lacks]

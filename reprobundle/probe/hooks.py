@@ -13,6 +13,8 @@ from importlib.machinery import ModuleSpec
 from types import CodeType, FunctionType, ModuleType
 from typing import Any, Callable, ContextManager, Iterator, cast
 
+__tracebackhide__ = True  # pytest shows the script's frames, not these
+
 Function = Callable[..., Any]
 
 

@@ -140,6 +140,9 @@ class InputKeeper:
 
     def _on_access(self, action: str, given: str) -> None:
         path, relative = os.path.abspath(given), not os.path.isabs(given)
+        if ".pyc" in path and sys.pycache_prefix and is_within(path, os.path.abspath(sys.pycache_prefix)):
+            folder, name = os.path.split(os.path.relpath(path, sys.pycache_prefix))
+            path = f"/{folder}/__pycache__/{name}"
         if "/__pycache__" in path:
             source = _BYTECODE.fullmatch(path)
             if action != "read" or source is None:

@@ -24,6 +24,8 @@ def install(plan: Plan, log: Log) -> None:
     recorder.install()
     if plan.side == "cpu":
         redirect.install(claim_gpu=plan.has("claim_gpu"))
+    else:
+        torch.cuda._lazy_call(lambda: log.emit("gpu_started", in_worker=log.forked))
     if plan.worker:  # as in a forked one, its operators are not watched
         changes.apply(plan)
         return
@@ -36,8 +38,6 @@ def install(plan: Plan, log: Log) -> None:
         from . import intercept
 
         intercept.install(plan, log, recorder)
-    if plan.side == "gpu":
-        torch.cuda._lazy_call(lambda: log.emit("gpu_started"))
     atexit.register(_report_state, log, recorder)
 
 

@@ -15,6 +15,8 @@ from .places import calling_package, library_caller, script_place
 from .sampling import SAMPLE_STEP
 from .tensors import dtype_name, is_plain, raw_bytes
 
+__tracebackhide__ = True  # pytest shows the script's frames, not these
+
 MOST_PER_SITE = 5_000
 # Results are kept whole, up to a million elements each, until this many bytes are used. Then they are sampled.
 BYTE_BUDGET = 32_000_000

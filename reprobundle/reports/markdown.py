@@ -1,9 +1,8 @@
 """A report to paste into an issue."""
 
 from collections.abc import Iterable
-from pathlib import Path
 
-from reprobundle import __version__, progress
+from reprobundle import __version__
 from reprobundle.bundle.model.manifest import Manifest
 from reprobundle.bundle.model.reproducer import Reproducer
 from reprobundle.bundle.model.verdict import Verdict
@@ -15,7 +14,6 @@ from reprobundle.reports.text import clipped, count
 
 # GitHub takes 65,536 characters, and the form's other fields need some. Bytes are counted, as the strictest measure.
 _MOST_BYTES = 60_000
-_SIGNATURE = "<sub>Written by reprobundle"
 _MOST_IN_A_LINE = 500
 _LONG_SCRIPT = 4_000
 
@@ -29,24 +27,10 @@ def render_markdown(report: Report) -> str:
         *(["#### What the verdict rests on", *_list(report.grounds, 4_000, "note")] if verdict else []),
         *(_experiments(verdict) if verdict else []),
         *_environment(report.manifest),
-        f"{_SIGNATURE} {__version__}.</sub>",
+        f"<sub>Written by reprobundle {__version__}.</sub>",
     ]
     room = _MOST_BYTES - _size([*before, *after])
     return "\n\n".join([*before, *_reproducer(report, room), *after]) + "\n"
-
-
-def write_beside(manifest: Manifest, bundle: Path) -> Path | None:
-    """Write a capture's report next to its bundle, and say where. It replaces no file but an earlier report."""
-    text = render_markdown(Report(manifest, bundle.name, manifest.verdict, "capture"))
-    path = bundle.with_suffix(".md")
-    try:
-        while path.exists() and (path == bundle or _SIGNATURE.encode() not in path.read_bytes()):
-            path = path.with_suffix(".report.md")
-        path.write_bytes(text.encode())
-    except OSError as error:
-        progress.say(f"cannot write {path}: {error.strerror}. `reprobundle report` prints the same text.")
-        return None
-    return path
 
 
 def _size(blocks: Iterable[str]) -> int:

@@ -103,7 +103,7 @@ class Compiled(Event, frozen=True):
 
 
 class GpuStarted(Event, frozen=True, tag="gpu_started"):
-    pass
+    in_worker: bool
 
 
 class State(Event, frozen=True):

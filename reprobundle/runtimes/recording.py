@@ -57,13 +57,14 @@ class RunReader:
     def recording(self, experiment: Experiment) -> Recording:
         outcome, seen = self._outcome, self._seen
         state = seen.last(events.State)
+        starts = {start.in_worker for start in seen.all(events.GpuStarted)}
         run = Run(
             experiment=experiment,
             ending=self._ending(),
             seconds=round(outcome.seconds - sum(wait.seconds for wait in seen.all(events.Waited)), 2),
             stdout=without_paths(outcome.stdout, *self._roots),
             stderr=without_paths(outcome.stderr, *self._roots),
-            used_gpu=state.gpu_bytes > 0 if state else seen.last(events.GpuStarted) is not None,
+            used_gpu=True in starts or (state.gpu_bytes > 0 if state else bool(starts)),
             compiled=seen.last(events.Compiled) is not None,
             seeded={event.library: event.seed for event in seen.all(events.Seeded)},
             switches=state.switches if state else {},
@@ -73,6 +74,7 @@ class RunReader:
             watch=None if experiment.instrument == "none" else self._watch(),
             host_bytes=state.host_bytes if state else 0,
             gpu_bytes=state.gpu_bytes if state else 0,
+            workers_used_gpu=True in starts,
         )
         return Recording(run, [self._result(*each) for each in enumerate(seen.all(events.Left))], self._evidence)
 

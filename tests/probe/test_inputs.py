@@ -48,3 +48,12 @@ def test_a_later_run_cannot_write_into_the_reporters_folder(probe):
     run = probe(f"import torch\ntorch.save(1, {str(target)!r})\n", root="copy", protect=True)
     assert run.events("raised")[0]["error"] == "PermissionError"
     assert target.read_text() == "precious"
+
+
+def test_a_module_is_kept_when_its_bytecode_lies_under_a_prefix(probe, tmp_path, monkeypatch):
+    monkeypatch.setenv("PYTHONPYCACHEPREFIX", str(tmp_path / "bytecode"))
+    monkeypatch.delenv("PYTHONDONTWRITEBYTECODE", raising=False)
+    (probe.folder / "helper.py").write_text("STEP = 1\n")
+    for _ in ("compiled", "cached"):
+        run = probe("import helper, colorsys\n", keep_inputs=True)
+        assert set(kept(run)) == {"script.py", "helper.py"} and not run.events("noted", what="left_out")

@@ -22,7 +22,7 @@ GPU = torch.device("cuda:0")
 STAND_IN = torch.device("cpu:1")
 marked = weakref.WeakSet()
 entropy = random.SystemRandom()
-state = types.SimpleNamespace(used=False, faults=[], generator=torch.Generator())
+state = types.SimpleNamespace(used=False, on_start=[], faults=[], generator=torch.Generator())
 
 
 def on_gpu(value):
@@ -114,6 +114,8 @@ class Kernels(TorchDispatchMode):
             ):
                 marked.add(tensor.untyped_storage())
         state.used = True
+        while state.on_start:
+            state.on_start.pop()()
         return result
 
 
@@ -164,6 +166,7 @@ def patch_cuda():
     }
     for name, answer in answers.items():
         setattr(torch.cuda, name, lambda *args, answer=answer, **kwargs: answer)
+    torch.cuda._lazy_call = state.on_start.append
     torch.cuda.is_initialized = lambda: state.used
     torch.cuda.max_memory_allocated = lambda device=None: int(state.used)
     torch.cuda.manual_seed_all = lambda seed: state.generator.manual_seed(seed + 1)

@@ -110,3 +110,4 @@ class Run(Record, frozen=True):
     watch: Annotated[Watch | None, about("Its operators, if it was traced or audited.")]
     host_bytes: Annotated[Count, about("Its peak memory on the host, or 0 if unknown.")] = 0
     gpu_bytes: Annotated[Count, about("Its peak memory on one GPU.")] = 0
+    workers_used_gpu: Annotated[bool, about("Whether one of its multiprocessing workers started a GPU.")] = False

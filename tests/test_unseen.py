@@ -1,0 +1,55 @@
+"""Agreement in the results that were compared does not clear what was not."""
+
+import dataclasses
+
+from bundles import RECORDED
+from msgspec.structs import replace
+
+from reprobundle.bundle.model.base import Place
+from reprobundle.bundle.model.runs import Experiment
+from reprobundle.bundle.read import open_bundle
+from reprobundle.diagnosis.lab import Lab
+from reprobundle.diagnosis.verdict import diagnose
+
+
+def verdict_with(side, extra_value=False, name="double_softmax_row_sums", **changes):
+    with open_bundle(RECORDED / f"{name}.zip") as bundle:
+        runs = {each.run.experiment: each for each in bundle.recordings}
+    plain = runs[Experiment(side)]
+    last = plain.results[-1]
+    extra = [dataclasses.replace(last, site=replace(last.site, place=Place("s.py", 99)))] * extra_value
+    runs[Experiment(side)] = dataclasses.replace(plain, run=replace(plain.run, **changes), values=plain.values + extra)
+    return diagnose(Lab(runs.values()), bundle.manifest, "recorded")
+
+
+def test_a_value_that_the_gpu_run_never_gives_is_no_match():
+    verdict = verdict_with("cpu", extra_value=True, stdout="one more line\n")
+    assert (verdict.cause, verdict.findings[0].line) == ("inconclusive", 99)
+
+
+def test_a_value_that_only_one_run_gives_is_named_beside_a_match():
+    for side, changes in (("cpu", {}), ("gpu", {"stdout": "warmed up\n"})):
+        verdict = verdict_with(side, extra_value=True, **changes)
+        assert verdict.cause == "match"
+        assert any(f"Only the {side.upper()} run gives values at s.py:99," in limit for limit in verdict.limits)
+
+
+def test_work_on_the_gpu_in_a_worker_withholds_exit_0_but_not_a_defect():
+    causes = {
+        name: verdict_with("gpu", name=name, workers_used_gpu=True).cause
+        for name in ("double_softmax_row_sums", "top_rated_items", "avg_pool_channels_last_grad")
+    }
+    assert list(causes.values()) == ["inconclusive", "inconclusive", "kernel"]
+
+
+def test_a_worker_that_starts_the_gpu_is_recorded(workspace):
+    source = """
+        import torch
+        def work(rank):
+            torch.ones(2, device="cuda")
+        if __name__ == "__main__":
+            torch.multiprocessing.spawn(work)
+    """
+    workspace.write("s.py", source)
+    (run,) = workspace.capture("--quick", "s.py", gpu=True)["runs"]
+    assert (run["ending"]["kind"], run["used_gpu"], run["workers_used_gpu"]) == ("finished", True, True)
