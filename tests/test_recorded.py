@@ -1,4 +1,4 @@
-"""Bundles captured on an NVIDIA H200, judged again with no GPU."""
+"""Bundles captured on an NVIDIA H200 or H100, judged again with no GPU."""
 
 import json
 
