@@ -42,11 +42,6 @@ class Rendered(HTMLParser):
         self.outside_code += " " if self._in_code else data
 
 
-def unquoted(words):
-    """The backticks around a command give way to code."""
-    return [word.replace("`", "") for word in words]
-
-
 @settings(max_examples=400, derandomize=True, deadline=None, database=None)
 @given(texts)
 @example(HOSTILE)
@@ -54,11 +49,14 @@ def unquoted(words):
 def test_any_text_reads_the_same_in_a_paragraph_a_table_and_a_fence(text):
     words = printable(text).split()
     paragraph = Rendered(prose(text))
-    assert (paragraph.tags, unquoted(paragraph.text.split())) == (["p"] * bool(words), unquoted(words))
+    assert (paragraph.tags, paragraph.text.split()) == (["p"] * bool(words), words)
     table = Rendered(f"| a | b |\n|---|---|\n{table_row(text, 'last')}")
     assert table.tags == ["table", "thead", "tr", "th", "th", "tbody", "tr", "td", "td"]
-    assert unquoted(table.text.split()) == ["a", "b", *unquoted(words), "last"]
-    assert not ACTIVE.search(paragraph.outside_code + table.outside_code)
+    assert table.text.split() == ["a", "b", *words, "last"]
+    advice = Rendered(prose(text, commands=True))
+    assert advice.tags == paragraph.tags
+    assert advice.text.replace("`", "").split() == printable(text).replace("`", "").split()
+    assert not ACTIVE.search(paragraph.outside_code + table.outside_code + advice.outside_code)
     block = Rendered(f"{fence(text)}\n\nafter")
     assert (block.tags, block.text.split()) == (["pre", "p"], [*words, "after"])
 
@@ -67,7 +65,7 @@ def test_any_text_reads_the_same_in_a_paragraph_a_table_and_a_fence(text):
     "advice", ["Join it (`sudo usermod -aG render,video $USER`) now.", "Run `dmesg | grep -i atomic`, or `dmesg`."]
 )
 def test_a_command_in_advice_stays_one_piece_of_code(advice):
-    assert prose(advice) == advice
+    assert prose(advice, commands=True) == advice
 
 
 @pytest.mark.parametrize("length", [63, 80, 255, 300])

@@ -13,9 +13,9 @@ _MOST_CHARACTERS = 1_500
 _TOO_MANY_BACKTICKS = re.compile("`{64,}")
 
 
-def prose(text: str) -> str:
+def prose(text: str, commands: bool = False) -> str:
     """One line, with whatever is not an ordinary word as code."""
-    pieces = words_and_code(clipped(text, _MOST_CHARACTERS))
+    pieces = words_and_code(clipped(text, _MOST_CHARACTERS), commands)
     line = "".join(_span(piece) if is_code else piece for piece, is_code in pieces)
     return re.sub(r"^(\d+)([.)])(?= |$)", r"\1\\\2", line)  # not a numbered list
 

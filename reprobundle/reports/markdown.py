@@ -57,7 +57,7 @@ def _within(room: int, blocks: list[str], noun: str) -> list[str]:
 
 
 def _list(rows: list[tuple[str, str]], room: int, noun: str) -> list[str]:
-    lines = [f"- **{label}:** {prose(text)}" for label, text in rows if text]
+    lines = [f"- **{label}:** {prose(text, commands=True)}" for label, text in rows if text]
     kept = _fitting(lines, room)
     return [*(["\n".join(kept)] if kept else []), *_cut_note(len(lines) - len(kept), noun)]
 
@@ -76,7 +76,7 @@ def _verdict(report: Report) -> list[str]:
         return ["### No verdict yet", "The script was recorded, but not diagnosed. A replay of the bundle does that."]
     return [
         f"### {verdicts.headline(verdict)}",
-        *_within(3_000, [prose(verdict.findings[0].summary)], "paragraph"),
+        *_within(3_000, [prose(verdict.findings[0].summary, commands=True)], "paragraph"),
         *_list([*verdicts.particulars(verdict), *verdicts.other_findings(verdict)], 6_000, "finding"),
     ]
 
@@ -85,7 +85,7 @@ def _workaround(verdict: Verdict) -> list[str]:
     lead = verdict.findings[0]
     switch = lead.figures.get("workaround")
     heading = "Next step" if lead.cause in ("match", "inconclusive") else "Workaround and next step"
-    blocks = [*([prose(lead.advice)] if lead.advice else []), *([fence(str(switch))] if switch else [])]
+    blocks = [*([prose(lead.advice, commands=True)] if lead.advice else []), *([fence(str(switch))] if switch else [])]
     return [f"#### {heading}", *_within(3_000, blocks, "paragraph")] if blocks else []
 
 

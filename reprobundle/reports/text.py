@@ -4,9 +4,10 @@ import re
 
 # Python calls these printable, but they draw as blanks, and so could lay out a forged row.
 _BLANKS = "\u115f\u1160\u2800\u3164\uffa0"
-_QUOTED = re.compile(r"`(?! )([^`]+)(?<! )`")
-# A quoted command, a tensor's layout, a list of numbers and `name = value` each count as one word.
-_WORD = re.compile(rf"\(?{_QUOTED.pattern}\)?[.,;:]*(?!\S)|(?:\w+ \w+\[[\d, ]*\] strides )?(?:\[[\d, -]*\]| = |\S)+")
+# A tensor's layout, a list of numbers and `name = value` each count as one word.
+_WORD = re.compile(r"(?:\w+ \w+\[[\d, ]*\] strides )?(?:\[[\d, -]*\]| = |\S)+")
+_COMMAND = re.compile(r"`(?! )([^`]+)(?<! )`")
+_COMMAND_OR_WORD = re.compile(rf"\(?{_COMMAND.pattern}\)?[.,;:]*(?!\S)|{_WORD.pattern}")
 _ORDINARY = re.compile(
     r"(?![0-9a-f]{7,}$|(?i:www)$)"  # GitHub links what looks like a commit or the start of an address
     r"(?:(?:\d+-)?[^\W\d_]+\d*(?:['-][^\W\d_]+)*|-?\d[\d,]*(?:\.\d+)?(?:e[+-]?\d+)?%?|)"
@@ -25,18 +26,21 @@ def clipped(text: str, most: int) -> str:
     return text if len(text) <= most else f"{text[:most]}… ({count(len(text) - most, 'character')} cut)"
 
 
-def words_and_code(text: str) -> list[tuple[str, bool]]:
-    """One line of text in pieces. All but ordinary words, numbers and the punctuation around them is code."""
+def words_and_code(text: str, commands: bool = False) -> list[tuple[str, bool]]:
+    """One line of text in pieces. All but ordinary words, numbers and the punctuation around them is code.
+
+    With `commands`, for sentences that give advice, what stands in backticks is one piece and loses them.
+    """
     text = " ".join(printable(text).split())
     pieces, done = [], 0
-    for word in _WORD.finditer(text):
+    for word in (_COMMAND_OR_WORD if commands else _WORD).finditer(text):
         core = word[0].rstrip(".,;:")
         start = word.start() + core.startswith("(")
         core = core.removeprefix("(")
         if core.count(")") > core.count("("):
             core = core.removesuffix(")")
         if not _ORDINARY.fullmatch(core):
-            quoted = _QUOTED.fullmatch(core)
+            quoted = commands and _COMMAND.fullmatch(core)
             pieces += [(text[done:start], False), (quoted[1] if quoted else core, True)]
             done = start + len(core)
     return [*pieces, (text[done:], False)]
