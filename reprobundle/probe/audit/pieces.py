@@ -106,11 +106,11 @@ def _join(group: list[Call]) -> Call:
         is_tensors = isinstance(value, (list, tuple)) and isinstance(value[0], Tensor)
         return [flatten([piece.arguments[key][0] for piece in group])] if is_tensors else value
 
-    output, flatten = group[0], torch._C._nn.flatten_dense_tensors
+    first, flatten = group[0], torch._C._nn.flatten_dense_tensors
     return replace(
-        output,
-        arguments={key: joined(key, value) for key, value in output.arguments.items()},
-        outputs={key: flatten([piece.outputs[key] for piece in group]) for key in output.outputs},
+        first,
+        arguments={key: joined(key, value) for key, value in first.arguments.items()},
+        outputs={key: flatten([piece.outputs[key] for piece in group]) for key in first.outputs},
     )
 
 
