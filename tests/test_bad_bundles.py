@@ -12,6 +12,8 @@ from bundles import accusations, members_of, rewrite, with_files, zipped
 from reprobundle.bundle.read import check_bundle, open_bundle
 from reprobundle.bundle.write import write_bundle
 from reprobundle.errors import BadBundleError
+from reprobundle.minimize.session import reproducer_of
+from reprobundle.replay.evidence import judge_again
 
 
 @pytest.mark.parametrize("name", BAD)
@@ -46,6 +48,20 @@ def test_an_argument_that_makes_the_judge_allocate_without_bound_meets_a_limit(w
     done = workspace.run("replay", "--no-exec", "--json", rewrite(GOOD, tmp_path / "bundle.zip", edit))
     assert (done.status, done.json["cause"]) == (125, "inconclusive")
     assert "its reference failed" in done.stdout and "alloc" in done.stdout
+
+
+def test_the_judge_and_a_strangers_reproducer_run_under_a_memory_limit():
+    class Peeking:
+        def execute(self, job):
+            raise LookupError(job.plan.most_bytes)
+
+    with open_bundle(GOOD) as bundle:
+        with pytest.raises(LookupError) as judging:
+            judge_again(bundle.recordings, Peeking())
+        with pytest.raises(LookupError) as trying:
+            reproducer_of(bundle, None, Peeking(), 1)
+    assert 0 < judging.value.args[0] < 9e9
+    assert 0 < trying.value.args[0] < os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
 
 
 @pytest.fixture

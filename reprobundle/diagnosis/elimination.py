@@ -61,7 +61,7 @@ def _has_symptom(lab: Lab) -> bool:
 
 
 def explain(lab: Lab, candidates: list[Candidate], try_rounding: bool) -> Explanation:
-    _expect_each_left_out(lab, candidates)
+    _expect_each_left_out(lab, candidates)  # now, since `_workable` may wait for a run and seldom changes one
     made = [_workable(lab, each) for each in candidates]
     _expect_each_left_out(lab, made)
     remainder = trial(lab, made)
