@@ -9,7 +9,7 @@ from pathlib import Path
 import click
 
 from reprobundle.bundle.archive import sha256_of
-from reprobundle.bundle.contents import COMPANION_NOTE
+from reprobundle.bundle.contents import COMPANION_NOTE, MANIFEST
 from reprobundle.bundle.download import downloaded, link_in
 from reprobundle.bundle.read import find_companion, open_bundle
 from reprobundle.environment.substitutions import describe_gpu
@@ -34,7 +34,7 @@ def bundles_in(given: Iterable[str]) -> list[Path | str]:
     for text in given:
         path = Path(text)
         if path.is_dir():
-            found += _zips_under(path)
+            found += _bundles_under(path)
         elif path.exists():
             found.append(path)
         elif link := link_in(text):
@@ -45,14 +45,23 @@ def bundles_in(given: Iterable[str]) -> list[Path | str]:
     return [each for each in unique if isinstance(each, str) or not _is_companion(each)] or unique
 
 
-def _zips_under(folder: Path) -> list[Path]:
-    unzipped_companions = {note.parent for note in folder.rglob(COMPANION_NOTE)}
+def _bundles_under(folder: Path) -> list[Path]:
+    """Safari unzips what it downloads, and a zip inside such a folder is one of the script's inputs."""
+    unzipped = {index.parent for index in folder.rglob(MANIFEST) if _is_unzipped_bundle(index.parent)}
+    closed = unzipped | {note.parent for note in folder.rglob(COMPANION_NOTE)}
     # macOS leaves a hidden ._NAME.zip beside what it copies.
     zips = (each for each in folder.rglob("*.zip") if each.is_file() and not each.name.startswith("."))
-    found = sorted(each for each in zips if unzipped_companions.isdisjoint(each.parents))
+    found = sorted(each for each in (*zips, *unzipped) if closed.isdisjoint(each.parents))
     if not found:
         raise BadInputError(f"{folder} holds no bundle. Give .zip files, or a folder with some.")
     return found
+
+
+def _is_unzipped_bundle(folder: Path) -> bool:
+    """Other programs write a manifest.json too."""
+    with suppress(OSError):
+        return b'"written_by"' in (folder / MANIFEST).read_bytes()
+    return False
 
 
 def _is_companion(path: Path) -> bool:
@@ -68,7 +77,8 @@ def name_of(bundle: Path | str) -> str:
 def read_row(bundle: Path | str, will_run: bool, downloads: ExitStack) -> Row:
     """Where `replay` would fall back on the recorded results, a cell cannot run: its column would mean nothing."""
     path = bundle if isinstance(bundle, Path) else downloads.enter_context(downloaded(bundle))
-    with open_bundle(path, with_files=False) as opened, path.open("rb") as file:
+    identity = path / MANIFEST if path.is_dir() else path  # a manifest holds the hash of every other member
+    with open_bundle(path, with_files=False) as opened, identity.open("rb") as file:
         can_run(opened, must=will_run)
         environment = opened.manifest.environment
         companion = find_companion(path, opened.manifest)

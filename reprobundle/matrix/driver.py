@@ -68,11 +68,13 @@ def results(requests: Sequence[Request], gpu_count: int | None, patience: float)
 
 
 def _submit(request: Request, gpus: int, send: Callable[[Path], Any]) -> Any:
-    files = {worker.BUNDLE: request.bundle}
-    for option in worker.SENT_OPTIONS & request.options.keys():
-        path = Path(str(request.options[option]))
-        inside = path.glob("*.whl") if option == "--wheels" else [path, *path.rglob("*")]
-        files.update({str(option / each.relative_to(path)): each for each in inside if each.is_file()})
+    sent = {option: Path(str(request.options[option])) for option in worker.SENT_OPTIONS & request.options.keys()}
+    files = {
+        str(name / each.relative_to(path)): each
+        for name, path in {worker.BUNDLE: request.bundle, **sent}.items()
+        for each in (path.glob("*.whl") if name == "--wheels" else [path, *path.rglob("*")])
+        if each.is_file()
+    }
     task = ray.remote(worker.run_cell).options(
         num_gpus=gpus,
         label_selector=labels.selector(request.column.on),

@@ -176,6 +176,14 @@ def test_a_companion_is_no_row_and_a_script_that_lacks_one_cannot_run(workspace,
     assert only.startswith(f"the script cannot run. The companion {written.name} is not here")
 
 
+def test_a_bundle_that_a_browser_unzipped_is_a_row_and_other_manifests_are_not(workspace, cache):
+    shutil.unpack_archive(RECORDED / "conv_feature_map.zip", workspace.folder / "conv")
+    workspace.write("manifest.json", '{"name": "a web app"}')
+    for given in ("conv", "."):
+        (cell,) = workspace.run("matrix", "--no-exec", "--json", given, variables=cache).json["cells"]
+        assert (cell["bundle"], cell["verdict"]["cause"]) == ("conv", "precision")
+
+
 def test_a_link_is_a_row_and_a_dead_one_stops_nothing(workspace, cache):
     handler = functools.partial(SimpleHTTPRequestHandler, directory=RECORDED)
     with ThreadingHTTPServer(("127.0.0.1", 0), handler) as server:

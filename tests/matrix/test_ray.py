@@ -67,6 +67,11 @@ def test_cells_land_on_their_label_and_one_that_nobody_has_does_not_wait_for_eve
     )
 
 
+def test_an_unzipped_bundle_is_sent_whole(matrix, workspace):
+    shutil.unpack_archive(RECORDED / "conv_feature_map.zip", workspace.folder / "unzipped")
+    assert placed(matrix("--no-exec", "unzipped", "--on", "gfx942")) == [("unzipped", "gfx942", "mi300", "no-defect")]
+
+
 def test_a_cell_gets_the_gpu_that_ray_gave_it_and_the_drivers_files(matrix, workspace):
     """The venv's interpreter stops each cell as soon as it has noted what it was given.
     Without its companion, the bundle would not get as far as a venv."""
