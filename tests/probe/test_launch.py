@@ -70,3 +70,16 @@ def test_the_scripts_own_seeds_are_noted(probe):
         "numpy": "2",
         "torch": "3",
     }
+
+
+def test_pytest_shows_none_of_the_probes_frames(probe, monkeypatch):
+    monkeypatch.setenv("PYTEST_DISABLE_PLUGIN_AUTOLOAD", "1")
+    run = probe("""
+        import pytest, torch
+        def test_it():
+            torch.ones(2).item()
+        if __name__ == "__main__":
+            pytest.main(["--tb=short", "-p", "no:cacheprovider", __file__])
+    """)
+    assert ".py:3: in test_it" in run.stdout
+    assert "hooks.py" not in run.stdout and "results.py" not in run.stdout
