@@ -39,6 +39,7 @@ _TENSOR_METHODS = {
     "__array__": "numpy",
     "__repr__": "print",
     "__format__": "print",
+    "__reduce_ex__": "pickle",
 }
 
 

@@ -1,6 +1,6 @@
 def test_every_way_out_of_torch_is_recorded_once(probe):
     run = probe("""
-        import numpy, torch
+        import numpy, pickle, torch
         x = torch.tensor([1.5, 2.0])
         x[0].item()
         x.tolist()
@@ -14,6 +14,7 @@ def test_every_way_out_of_torch_is_recorded_once(probe):
         torch.save({"layer": {"weight": x}}, "out.pt")
         x.bfloat16().tolist()
         torch.tensor([1 + 2j]).tolist()
+        assert pickle.loads(pickle.dumps({"weight": torch.nn.Parameter(x)}))["weight"].requires_grad
     """)
     assert run.results == [
         (3, "item", [1.5]),
@@ -30,6 +31,7 @@ def test_every_way_out_of_torch_is_recorded_once(probe):
         (12, "save layer.weight", [1.5, 2.0]),
         (13, "tolist", [1.5, 2.0]),
         (14, "tolist", [1.0, 2.0]),
+        (15, "pickle", [1.5, 2.0]),
     ]
 
 
