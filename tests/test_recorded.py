@@ -32,6 +32,11 @@ def test_the_expected_cause_is_reached_again(workspace, tmp_path, bundle):
     assert (verdict["basis"], verdict["reproduced"]) == ("recorded", None)
 
 
+def test_a_gpu_assertion_is_shown_with_the_error_that_the_cpu_gives(workspace):
+    (finding,) = judged(workspace, RECORDED / "index_out_of_range.zip")["findings"]
+    assert finding["proof"] == "At index_out_of_range.py:6, the CPU run raises IndexError (index out of range in self)."
+
+
 def test_with_the_right_output_in_its_evidence_the_kernel_is_cleared(workspace, tmp_path):
     def correct(manifest, members):
         (evidence,) = (seen["evidence"] for seen in accusations(manifest))

@@ -42,6 +42,36 @@ def test_work_on_the_gpu_in_a_worker_withholds_exit_0_but_not_a_defect():
     assert list(causes.values()) == ["inconclusive", "inconclusive", "kernel"]
 
 
+def test_a_value_that_the_gpu_run_never_gives_is_not_cleared_by_another_cause(workspace):
+    source = """
+        import torch
+        device = "cuda" if torch.cuda.is_available() else "cpu"
+        noise = torch.randn(4, device=device)
+        print(noise.tolist())
+        print("no kernel" if device == "cuda" else noise.sum().item())
+    """
+    workspace.write("s.py", source)
+    findings = workspace.capture("s.py", gpu=True)["verdict"]["findings"]
+    assert [(each["cause"], each["line"]) for each in findings] == [("inconclusive", 5), ("rng", 3)]
+
+
+def test_an_error_that_is_caught_on_one_device_alone_is_no_match(workspace):
+    source = """
+        import torch
+        values = torch.arange(4.0, device="cuda")
+        for function in (torch.sin, lambda values: values + values[:3], torch.tanh):
+            try:
+                print(function(values).tolist())
+            except RuntimeError as error:
+                print("FAILED:", error)
+    """
+    workspace.write("s.py", source)
+    verdict = workspace.capture("s.py", faults="raise")["verdict"]
+    assert (verdict["cause"], verdict["operator"]) == ("inconclusive", "aten.tanh.default")
+    assert "raises RuntimeError in the GPU run" in verdict["findings"][0]["summary"]
+    assert workspace.capture("s.py", gpu=True)["verdict"]["cause"] == "match"
+
+
 def test_a_worker_that_starts_the_gpu_is_recorded(workspace):
     source = """
         import torch

@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 
+from reprobundle.bundle.contents import Recording
 from reprobundle.bundle.model.base import Side
 from reprobundle.bundle.model.runs import Change
 from reprobundle.diagnosis.candidates import BOTH, Candidate
@@ -31,14 +32,17 @@ class Explanation:
 
 
 def trial(lab: Lab, candidates: Iterable[Candidate], rounding: Change | None = None) -> Comparison:
-    chosen = list(candidates)
-    _expect(lab, chosen, rounding)
-    cpu, gpu = (lab.run(side, _changes_on(side, chosen, rounding)) for side in BOTH)
+    cpu, gpu = runs_with(lab, list(candidates), rounding)
     comparison = lab.compare(cpu, gpu)
     if comparison.agree and not (cpu.finished and comparison.compared + _has_symptom(lab)):
         # Breaking both runs alike, or silencing them, removes nothing.
         return Comparison(comparison.compared, [Difference(None, None, ("no result", "no result"))], {}, False)
     return comparison
+
+
+def runs_with(lab: Lab, chosen: list[Candidate], rounding: Change | None) -> tuple[Recording, Recording]:
+    _expect(lab, chosen, rounding)
+    return lab.run("cpu", _changes_on("cpu", chosen, rounding)), lab.run("gpu", _changes_on("gpu", chosen, rounding))
 
 
 def _changes_on(side: Side, chosen: list[Candidate], rounding: Change | None) -> list[Change]:

@@ -77,7 +77,7 @@ _DEVICE_FAULT = re.compile(r"(CUDA|HIP|cuDNN|cuFFT|cusolver) error|_STATUS_|miop
 _HUNG_SHARE = 0.5
 
 
-def obstacle(recording: Recording) -> Finding | None:
+def obstacle(recording: Recording, cpu: Recording | None = None) -> Finding | None:
     """Why a run's failure says nothing about its numerics. A failure that can be a symptom of them gives None."""
     ending, side = recording.run.ending, recording.run.experiment.side
     start = f"The {side.upper()} run {describe_ending(ending)}"
@@ -90,9 +90,17 @@ def obstacle(recording: Recording) -> Finding | None:
         return inconclusive(
             f"{start}, and no operator could be shown to fail on valid inputs.",
             "Check the indices and sizes that the script passes. `inspect --json` has the run's stderr.",
+            _refusal(cpu) if cpu else "",
             **at(ending.place),
         )
     return None
+
+
+def _refusal(cpu: Recording) -> str:
+    """A GPU's assertion does not say what was wrong with its inputs, and the CPU's error does."""
+    ending = cpu.run.ending
+    refuses = ending.kind == "exception" and ending.place and not is_excused(cpu)
+    return f"At {ending.place}, the CPU run {describe_ending(ending)}." if refuses else ""
 
 
 def is_excused(recording: Recording) -> bool:

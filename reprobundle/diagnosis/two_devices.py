@@ -11,7 +11,7 @@ from reprobundle.diagnosis.candidates import candidates_in
 from reprobundle.diagnosis.compare import Comparison, compare, in_words, same_ending
 from reprobundle.diagnosis.compiler import EAGER, examine_compiler
 from reprobundle.diagnosis.divergence import birth_of_nan, first_parting
-from reprobundle.diagnosis.elimination import explain
+from reprobundle.diagnosis.elimination import explain, runs_with
 from reprobundle.diagnosis.failures import find_crash, obstacle
 from reprobundle.diagnosis.findings import at, inconclusive
 from reprobundle.diagnosis.inquiry import Inquiry
@@ -42,7 +42,7 @@ def examine_devices(inquiry: Inquiry, cpu: Recording, gpu: Recording) -> None:
     innocent_compiler = _examine_compiled(inquiry)
     if any(finding.cause == "compiler" for finding in inquiry.findings):
         return
-    stop = obstacle(gpu) or obstacle(cpu) or _fails_everywhere(cpu, gpu)
+    stop = obstacle(gpu, cpu) or obstacle(cpu) or _fails_everywhere(cpu, gpu)
     if stop:
         clean = [each for each in inquiry.audits if each.plain is gpu and each.main.finished and not inquiry.suspects]
         proof = "Every operator call that was audited on the GPU is right for its inputs." if clean else ""
@@ -51,6 +51,7 @@ def examine_devices(inquiry: Inquiry, cpu: Recording, gpu: Recording) -> None:
     for each in inquiry.audits:
         inquiry.add(each.shortfall())
     inquiry.add(unseen.work_in_workers(gpu))
+    inquiry.add(unseen.caught_error(*(each.main for each in inquiry.audits)))
     if innocent_compiler and not compare(cpu, gpu).agree:
         for finding in innocent_compiler:
             inquiry.add(finding)
@@ -105,8 +106,9 @@ def _examine_results(inquiry: Inquiry, cpu: Recording, gpu: Recording) -> None:
         if spread and not unsteady:
             inquiry.unexplained = True
             inquiry.add(_unexplained(spread, "The GPU differs from itself, and deterministic mode does not cure it."))
-        elif not inquiry.findings and not inquiry.suspects:
-            inquiry.add(unseen.missing_on_gpu(cpu, gpu) or _match(baseline))
+        _require_every_line(inquiry, cpu, gpu)
+        if not inquiry.findings and not inquiry.suspects:
+            inquiry.add(_match(baseline))
             for seen in gpu_audit.main.observed("varies")[:1]:
                 lab.limits.append(f"{seen.operator} is not repeatable in its last bits, by too little to show here.")
         return
@@ -122,8 +124,15 @@ def _examine_results(inquiry: Inquiry, cpu: Recording, gpu: Recording) -> None:
     if not explanation.complete and not (hidden and unsteady):
         inquiry.unexplained = True
         inquiry.add(_unexplained(baseline, _why_unexplained(inquiry, cpu, hidden)))
+    _require_every_line(inquiry, *runs_with(lab, explanation.made, explanation.rounding))
     if any(difference.one_is_nan for difference in baseline.differences) or not gpu.finished or inquiry.suspects:
         inquiry.nan = birth_of_nan(inquiry.audited_runs)
+
+
+def _require_every_line(inquiry: Inquiry, cpu: Recording, gpu: Recording) -> None:
+    """Only a verdict that would exit 0 needs this doubt."""
+    if not inquiry.suspects and not any(finding.cause == "inconclusive" for finding in inquiry.findings):
+        inquiry.add(unseen.missing_on_gpu(cpu, gpu))
 
 
 def _why_unexplained(inquiry: Inquiry, cpu: Recording, hidden: bool) -> str:

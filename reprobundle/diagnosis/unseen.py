@@ -1,9 +1,10 @@
 """What a run did beyond the reach of the comparison, so that agreement elsewhere does not speak for it."""
 
 from reprobundle.bundle.contents import Recording
+from reprobundle.bundle.model.audit import Observation
 from reprobundle.bundle.model.base import Place
 from reprobundle.bundle.model.verdict import Finding
-from reprobundle.diagnosis.findings import at, inconclusive
+from reprobundle.diagnosis.findings import at, inconclusive, located
 
 
 def work_in_workers(gpu: Recording) -> Finding | None:
@@ -15,8 +16,28 @@ def work_in_workers(gpu: Recording) -> Finding | None:
     )
 
 
+def caught_error(gpu_audit: Recording, cpu_audit: Recording) -> Finding | None:
+    """An error that the script catches on one device alone is a difference, though no result may show it."""
+    for one, other in ((gpu_audit, cpu_audit), (cpu_audit, gpu_audit)):
+        shared = [_failed_call(seen) for seen in other.observed("raised")]
+        for seen in one.observed("raised"):
+            caught = not one.run.ending.error.endswith(seen.detail)
+            if caught and other.finished and _failed_call(seen) not in shared:
+                return inconclusive(
+                    f"{seen.operator} raises {seen.detail} in the {one.run.experiment.side.upper()} run where the "
+                    "other run does not, and the script goes on.",
+                    "Let that error end the script, then capture again. If you expect it, leave that call out.",
+                    **located(seen),
+                )
+    return None
+
+
+def _failed_call(seen: Observation) -> object:
+    return seen.operator, seen.place, seen.hits, [(each.dtype, each.shape) for each in seen.inputs]
+
+
 def missing_on_gpu(cpu: Recording, gpu: Recording) -> Finding | None:
-    """The GPU's answer at such a line may be the very thing that went wrong, as when the script catches an error."""
+    """For the two runs whose agreement is the proof. The GPU's answer at such a line may be what went wrong."""
     lines = _lines_only_in(cpu, gpu)
     if not lines or cpu.run.stdout == gpu.run.stdout:
         return None

@@ -71,7 +71,11 @@ class _Mode(EagerMode):
             with self:
                 return func._op_dk(torch._C.DispatchKey.CompositeImplicitAutograd, *args, **kwargs)
         with own_work:
-            return self._interceptor.on_call(describe(func), args, kwargs)
+            try:
+                return self._interceptor.on_call(describe(func), args, kwargs)
+            except Exception as error:
+                self._interceptor.on_error(describe(func), args, kwargs, error)
+                raise
 
 
 @functools.lru_cache(maxsize=None)
@@ -127,6 +131,13 @@ class Interceptor:
         if self._jitters and operator.kind not in (Kind.INERT, Kind.EXACT) and not operator.draws:
             self._shake(operator, arguments, returned)
         return returned
+
+    def on_error(self, operator: Operator, args: Any, kwargs: Any, error: Exception) -> None:
+        """The script may catch it, and then nothing else would show that a call failed."""
+        arguments = operator.bind(args, kwargs)
+        device = device_of(arguments)
+        if self._plan.instrument == "audit" and device.type != "meta":
+            self.ledger.note("raised", self._sight(operator.full_name, device, arguments), type(error).__name__)
 
     def on_composite(self, operator: Operator, original: Function, *args: Any, **kwargs: Any) -> Any:
         arguments = operator.bind(args, kwargs)

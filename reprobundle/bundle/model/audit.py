@@ -17,6 +17,7 @@ Kind = Literal[
     "unsynchronised",
     "nan",
     "unaudited",
+    "raised",
 ]
 
 
