@@ -55,3 +55,15 @@ def test_jitter_moves_floats_by_their_last_bits_and_leaves_integers(probe):
     (_, _, floats), (_, _, integers) = run.results
     assert 0 < max(abs(value - 3) for value in floats) < 3e-6
     assert integers == [0, 3, 6]
+
+
+def test_a_pinned_attention_kernel_does_not_stop_a_wider_run(probe):
+    pytest.importorskip("torch.nn.attention", reason="this torch cannot pin an attention kernel")
+    source = """
+        import torch
+        from torch.nn.attention import SDPBackend, sdpa_kernel
+        tokens = torch.ones(1, 1, 2, 8, dtype=torch.bfloat16)
+        with sdpa_kernel(SDPBackend.CUDNN_ATTENTION):
+            print(torch.nn.functional.scaled_dot_product_attention(tokens, tokens, tokens).dtype)
+    """
+    assert probe(source, changes=[["float32", ""]]).stdout == "torch.float32\n"
