@@ -91,6 +91,17 @@ def test_truncation_is_named_as_the_place_where_rounding_grows(verdict_of):
     assert verdict["findings"][0]["figures"]["margin"] < 1e-6
 
 
+def test_a_printed_error_is_laid_to_the_precision_that_makes_it_large(verdict_of):
+    verdict = verdict_of(
+        """
+        image, weight = torch.rand(2, 4, 8, 8) + 1, torch.rand(4, 4, 3, 3)
+        result = torch.conv2d(image.to(dev), weight.to(dev)).log().cpu()
+        print((result - torch.conv2d(image, weight).log()).abs().max().item())
+        """
+    )
+    assert [finding["cause"] for finding in verdict["findings"]] == ["precision", "rounding"]
+
+
 def test_an_unaudited_kernel_keeps_float32_from_proving_precision(verdict_of):
     verdict = verdict_of("""
         library = torch.library.Library("mine", "DEF")

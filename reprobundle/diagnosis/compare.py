@@ -39,6 +39,7 @@ class Difference:
     tolerance: float = 0.0
     element: int = 0
     one_is_nan: bool = False
+    distance: float = math.inf  # the gap, not relative to anything
 
 
 @dataclass(frozen=True)
@@ -51,6 +52,10 @@ class Comparison:
     @property
     def agree(self) -> bool:
         return not self.differences
+
+    @property
+    def endings_differ(self) -> bool:
+        return any(difference.key is None for difference in self.differences)
 
     @property
     def gap(self) -> float:
@@ -114,23 +119,23 @@ def measure(key: Key, ours: Result, theirs: Result) -> Difference | None:
         hidden = ours.is_sample and not tolerance and ours.digest != theirs.digest
         return Difference(key, place, ("one content", "another")) if hidden else None
 
-    gap, element = math.inf, int(unequal.any(axis=1).argmax())
+    gap = distance = math.inf
+    element = int(unequal.any(axis=1).argmax())
     if tolerance:
         one, other = one.astype(np.float64), other.astype(np.float64)
         finite = np.isfinite(one) & np.isfinite(other)
         with np.errstate(invalid="ignore", over="ignore"):
             distances = np.where(finite, np.abs(one - other), np.where(unequal, np.inf, 0.0)).max(axis=1)
-        element = int(distances.argmax())
+        element, distance = int(distances.argmax()), float(distances.max())
         # Beside a mask's fill value, any difference would look small.
         fill = one[finite].min(initial=_HIGHEST_FILL)
         counted = finite & (unequal | (one != fill))
         scale = max(np.abs(one[counted]).max(initial=0.0), np.abs(other[counted]).max(initial=0.0))
-        gap = float(distances[element]) / float(scale) if scale else math.inf
+        gap = distance / float(scale) if scale else math.inf
     where = f" at {list(ours.index_of(element))}" if math.prod(ours.shape) > 1 else ""
     words = _show(ours, one[element], gap) + where, _show(theirs, other[element], gap)
-    return Difference(
-        key, place, words, gap, tolerance, element, bool(np.isnan(one[element]).any() != np.isnan(other[element]).any())
-    )
+    one_is_nan = bool(np.isnan(one[element]).any() != np.isnan(other[element]).any())
+    return Difference(key, place, words, gap, tolerance, element, one_is_nan, distance)
 
 
 def _show(result: Result, row: Array, gap: float) -> str:

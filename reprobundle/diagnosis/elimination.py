@@ -12,10 +12,12 @@ from reprobundle.diagnosis.compare import Comparison, Difference
 from reprobundle.diagnosis.lab import Lab
 from reprobundle.diagnosis.repeats import NO_REPEATABLE_KERNEL, REFUSAL
 
+EXACT_ROUNDING = Change("exact_rounding")
 # Exact rounding keeps the script's own numbers. Float64 is for runs whose devices call different operators.
-ROUNDING_CHANGES = (Change("exact_rounding"), Change("float64"))
+ROUNDING_CHANGES = (EXACT_ROUNDING, Change("float64"))
 # A change matters if the gap is this many times wider without it.
 _CLEAR_FACTOR = 4
+_CLEAR_FACTOR_IN_SIZE = 30
 _REMOVED_WITH_ROUNDING = ("precision", "nondeterminism")
 
 
@@ -89,8 +91,15 @@ def explain(lab: Lab, candidates: list[Candidate], try_rounding: bool) -> Explan
 
 
 def _clearly_matters(candidate: Candidate, left: Comparison, remainder: Comparison) -> bool:
+    # A script that prints an error, such as (a - b).abs().max(), has a relative gap near 1 however small that gets.
+    first = left.differences[0]
+    still = next((each.distance for each in remainder.differences if each.key == first.key), math.inf)
+    if first.distance > _CLEAR_FACTOR_IN_SIZE * still:
+        return True
     if candidate.cause != "precision":
         return left.gap > _CLEAR_FACTOR * remainder.gap
+    if left.endings_differ and not remainder.endings_differ:
+        return True
     # Training soon magnifies any rounding to the same size, so a precision's share shows in the early results.
     return any(
         each.gap > _CLEAR_FACTOR * remainder.gaps.get(each.key, math.inf) for each in left.differences if each.key

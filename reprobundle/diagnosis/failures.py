@@ -55,7 +55,7 @@ _EXCUSES = (
         "Install a C++ compiler and the Python headers, or remove torch.compile.",
     ),
     _Excuse(
-        r"NotImplementedError|not implemented|Could not run"
+        r"NotImplementedError|not implemented|Could not run|No available kernel|No viable backend"
         r"|(not|n't) (currently |yet )?support|only support|[Uu]nsupported",
         "that device does not implement an operator or dtype",
         "Use a dtype and operators that both devices have.",

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from reprobundle.bundle.contents import Recording
-from reprobundle.bundle.model.audit import Observation
+from reprobundle.bundle.model.audit import Fault, Observation
 from reprobundle.bundle.model.base import Side
 from reprobundle.bundle.model.environment import Environment
 from reprobundle.bundle.model.runs import Change
@@ -57,11 +57,7 @@ def kernel_finding(
     where = {"both": "on both devices", "gpu": "on the GPU", "cpu": "on the CPU", None: "on one of the devices"}[side]
     if side is None and seen.device == "cpu":
         where = "on the CPU in one dtype or layout"
-    element = f"element {fault.index}" if fault.index else "it"
-    summary = (
-        f"{seen.operator} is wrong {where} in {fault.wrong_elements:,} of {count(fault.elements, 'element')}: "
-        f"{element} is {fault.actual}, and the reference gives {fault.expected}."
-    )
+    summary = f"{seen.operator} is wrong {where}{_what_is_wrong(fault)}, and the reference gives {fault.expected}."
     if seen.hits < seen.calls:
         summary += f" It fails in {seen.hits:,} of {seen.calls:,} calls."
     witness = fault.confirmed_by or ("the GPU's own result" if gpu_bears_out else None)
@@ -100,6 +96,13 @@ def kernel_finding(
         figures=figures,
         **located(seen),
     )
+
+
+def _what_is_wrong(fault: Fault) -> str:
+    if fault.expected.endswith(" elements"):
+        return f": its output has a size of {fault.actual}"
+    element = f"element {fault.index}" if fault.index else "it"
+    return f" in {fault.wrong_elements:,} of {count(fault.elements, 'element')}: {element} is {fault.actual}"
 
 
 def _claim(seen: Observation) -> Finding:

@@ -16,6 +16,7 @@ from reprobundle.diagnosis.failures import find_crash, obstacle
 from reprobundle.diagnosis.findings import at, inconclusive
 from reprobundle.diagnosis.inquiry import Inquiry
 from reprobundle.diagnosis.proofs import record_explanation
+from reprobundle.diagnosis.strictness import check_too_strict
 from reprobundle.reports.experiments import describe_ending
 from reprobundle.reports.text import count
 
@@ -121,7 +122,9 @@ def _examine_results(inquiry: Inquiry, cpu: Recording, gpu: Recording) -> None:
         candidates = [each for each in candidates if comes_back and each.change in _SELF_EVIDENT]
     explanation = explain(lab, candidates, try_rounding=not hidden)
     record_explanation(inquiry, explanation, first_parting(cpu_audit.main, gpu_audit.main))
-    if not explanation.complete and not (hidden and unsteady):
+    too_strict = None if explanation.complete or hidden else check_too_strict(lab, cpu, gpu)
+    inquiry.add(too_strict)
+    if not explanation.complete and not too_strict and not (hidden and unsteady):
         inquiry.unexplained = True
         inquiry.add(_unexplained(baseline, _why_unexplained(inquiry, cpu, hidden)))
     _require_every_line(inquiry, *runs_with(lab, explanation.made, explanation.rounding))

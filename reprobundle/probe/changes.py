@@ -23,6 +23,9 @@ def apply(plan: Plan) -> None:
         widen.install(torch.float64)
     elif plan.has("float32"):
         widen.install(torch.float32)
+    if plan.side == "cpu" or plan.has("float32") or plan.has("float64"):
+        # A script may pin an attention kernel that only a GPU has, or only in 16 bits.
+        wrap(torch._C, "_set_sdp_use_math", lambda original, enabled: original(True))
     if plan.has("synchronise"):
         _blocking_copies()
     if plan.has("same_draws") and plan.side == "gpu":

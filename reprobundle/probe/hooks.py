@@ -68,7 +68,7 @@ def wrap(owner: Any, name: str, around: Function) -> None:
 
     _wrapper_code.add(cast(FunctionType, wrapper).__code__)
     setattr(owner, name, wrapper)
-    if owner is sys.modules.get("torch") and not hasattr(original, "__code__"):
+    if owner in map(sys.modules.get, ("torch", "torch.nn.functional")) and not hasattr(original, "__code__"):
         # TorchScript knows builtins by identity, and would try to compile the wrapper.
         sys.modules["torch.jit._builtins"]._register_builtin(wrapper, f"aten::{name}")
 

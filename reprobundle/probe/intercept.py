@@ -39,6 +39,8 @@ def install(plan: Plan, log: Log, recorder: ResultRecorder) -> None:
                 name,
                 functools.partial(interceptor.on_composite, describe(getattr(torch.ops.aten, name).default)),
             )
+    if plan.instrument == "audit":
+        wrap(torch.nn.functional, "scaled_dot_product_attention", interceptor.on_attention)
     if torch.__version__ < (2, 2):
         _inference_mode_as_no_grad()
     enter_everywhere(lambda: _Mode(interceptor))
@@ -138,6 +140,16 @@ class Interceptor:
         device = device_of(arguments)
         if self._plan.instrument == "audit" and device.type != "meta":
             self.ledger.note("raised", self._sight(operator.full_name, device, arguments), type(error).__name__)
+
+    def on_attention(self, original: Function, *args: Any, **kwargs: Any) -> Any:
+        """With no kernel to choose, it fails before any operator is called."""
+        try:
+            return original(*args, **kwargs)
+        except RuntimeError as error:
+            if not (own_work or self.log.forked):
+                with own_work:
+                    self.on_error(describe(torch.ops.aten.scaled_dot_product_attention.default), args, kwargs, error)
+            raise
 
     def on_composite(self, operator: Operator, original: Function, *args: Any, **kwargs: Any) -> Any:
         arguments = operator.bind(args, kwargs)

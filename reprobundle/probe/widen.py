@@ -28,8 +28,6 @@ def install(target: torch.dtype) -> None:
 
     wrap(torch, "set_default_dtype", lambda original, dtype: original(wider.get(dtype, dtype)))
     wrap(torch.autocast, "__init__", no_autocast)
-    # A script may pin an attention kernel that has no wider form.
-    wrap(torch._C, "_set_sdp_use_math", lambda original, enabled: original(True))
     enter_unseen(lambda: _Widen(wider))
 
 

@@ -185,6 +185,26 @@ def test_any_one_of_several_writes_may_win():
     assert judge(called(aten.scatter.src, *arguments, returned=torch.tensor([7.0, 0.0]))).kind == "wrong"
 
 
+@pytest.mark.skipif(not hasattr(torch, "float8_e4m3fnuz"), reason="this torch has no 8-bit floats")
+@pytest.mark.parametrize("name", ["float8_e4m3fn", "float8_e4m3fnuz", "float8_e5m2fnuz"])
+def test_an_8_bit_float_may_overflow_into_nan_or_its_largest_number(name):
+    def cast(*result):
+        source, returned = torch.tensor([3.0, -1e6]), torch.tensor(result).to(dtype)
+        return judge(called(aten._to_copy.default, source, dtype=dtype, returned=returned)).kind
+
+    dtype = getattr(torch, name)
+    least = torch.finfo(dtype).min
+    assert "wrong" not in (cast(3, torch.nan), cast(3, least))
+    assert cast(torch.nan, least) == cast(3, 0.0) == cast(3, -least) == "wrong"
+
+
+def test_a_result_that_does_not_fit_may_be_nan_but_not_a_number():
+    def power(result):
+        return judge(called(aten.pow.Tensor_Scalar, torch.tensor([55.0]), 55, returned=torch.tensor([result]))).kind
+
+    assert [power(torch.inf), power(torch.nan), power(1.0)] == ["ok", "unspecified", "wrong"]
+
+
 def test_only_the_values_that_do_not_fit_an_integer_are_open():
     def cast(*result):
         source = torch.tensor([3.0, torch.inf])

@@ -57,13 +57,20 @@ def test_jitter_moves_floats_by_their_last_bits_and_leaves_integers(probe):
     assert integers == [0, 3, 6]
 
 
-def test_a_pinned_attention_kernel_does_not_stop_a_wider_run(probe):
+def test_a_pinned_attention_kernel_stops_only_the_gpus_own_run(probe):
     pytest.importorskip("torch.nn.attention", reason="this torch cannot pin an attention kernel")
     source = """
         import torch
         from torch.nn.attention import SDPBackend, sdpa_kernel
         tokens = torch.ones(1, 1, 2, 8, dtype=torch.bfloat16)
+        @torch.jit.script
+        def scripted(x):
+            return torch.nn.functional.scaled_dot_product_attention(x, x, x)
+        scripted(tokens)
         with sdpa_kernel(SDPBackend.CUDNN_ATTENTION):
             print(torch.nn.functional.scaled_dot_product_attention(tokens, tokens, tokens).dtype)
     """
-    assert probe(source, changes=[["float32", ""]]).stdout == "torch.float32\n"
+    assert probe(source, side="cpu").stdout == "torch.bfloat16\n"
+    assert probe(source, side="gpu", changes=[["float32", ""]]).stdout == "torch.float32\n"
+    (seen,) = probe(source, side="gpu", instrument="audit").events("observed", kind="raised")
+    assert (seen["operator"], seen["place"]["line"]) == ("aten.scaled_dot_product_attention.default", 9)

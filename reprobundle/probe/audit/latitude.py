@@ -35,6 +35,8 @@ def excuse(call: Call, actual: torch.Tensor, reference: torch.Tensor, failing: t
     undefined = _undefined_cast(call)
     if undefined is not None and not bool((failing & ~undefined).any()):
         return "a cast of a value that the integer type cannot hold"
+    if _overflows_eight_bits(actual, reference, failing):
+        return "a value that the 8-bit float cannot hold"
     if _overlaps(call):
         return "a write to memory that the same call also reads or writes"
     if call.operator.kind is Kind.EXACT:
@@ -48,6 +50,16 @@ def excuse(call: Call, actual: torch.Tensor, reference: torch.Tensor, failing: t
     if _leaves_range(call, actual, reference, failing):
         return "values so large or small that a step on the way leaves the dtype's range"
     return None
+
+
+def _overflows_eight_bits(actual: torch.Tensor, reference: torch.Tensor, failing: torch.Tensor) -> bool:
+    """Most of these types have no infinity. Some kernels give their largest number instead, and some NaN."""
+    if not actual.is_floating_point() or actual.element_size() > 1:
+        return False
+    limits, got = torch.finfo(actual.dtype), actual.double()
+    clamped = reference.clamp(limits.min, limits.max)
+    usual = got.isnan() | (got == clamped) | (got == reference.to(actual.dtype).double())
+    return bool(((reference - clamped).abs() > 0)[failing].all() and usual[failing].all())
 
 
 def _inputs_behind(call: Call, failing: torch.Tensor) -> list[torch.Tensor]:
@@ -122,6 +134,8 @@ def _leaves_range(call: Call, actual: torch.Tensor, reference: torch.Tensor, fai
     name, got, wanted = call.operator.name, actual[failing], reference[failing].abs()
     if "softmax" in name or bool((got.isfinite() & wanted.isfinite() & (got != 0)).any()):
         return False
+    if actual.is_floating_point() and bool((wanted.isfinite() & (wanted > torch.finfo(actual.dtype).max)).all()):
+        return not bool(got.isfinite().any())  # the result itself does not fit, and infinities meet on the way
     if name in UNFUSED and call.narrowest == torch.float16:
         return not bool(got.isfinite().any())
     sizes = [tensor.to(wide_dtype(tensor.dtype)).abs().nan_to_num(1, 1) for tensor in _inputs_behind(call, failing)]
