@@ -2,11 +2,12 @@
 
 import dataclasses
 
+import pytest
 from bundles import RECORDED
 from msgspec.structs import replace
 
 from reprobundle.bundle.model.base import Place
-from reprobundle.bundle.model.runs import Experiment
+from reprobundle.bundle.model.runs import Ending, Experiment
 from reprobundle.bundle.read import open_bundle
 from reprobundle.diagnosis.lab import Lab
 from reprobundle.diagnosis.verdict import diagnose
@@ -40,6 +41,20 @@ def test_work_on_the_gpu_in_a_worker_withholds_exit_0_but_not_a_defect():
         for name in ("double_softmax_row_sums", "top_rated_items", "avg_pool_channels_last_grad")
     }
     assert list(causes.values()) == ["inconclusive", "inconclusive", "kernel"]
+
+
+@pytest.mark.parametrize(
+    ("kind", "advice"), [("exception", "cannot follow"), ("timeout", "more time")], ids=["broken", "slow"]
+)
+def test_an_audit_that_ends_early_says_why_once(kind, advice):
+    with open_bundle(RECORDED / "double_softmax_row_sums.zip") as bundle:
+        runs = [
+            dataclasses.replace(each, run=replace(each.run, ending=Ending(kind))) if each.run.watch else each
+            for each in bundle.recordings
+        ]
+    finding, *others = diagnose(Lab(runs), bundle.manifest, "recorded").findings
+    assert finding.summary.startswith("Not every operator was checked: the GPU audit") and advice in finding.advice
+    assert not any("Not every operator" in each.summary for each in others)
 
 
 def test_a_value_that_the_gpu_run_never_gives_is_not_cleared_by_another_cause(workspace):

@@ -9,7 +9,7 @@ from reprobundle.bundle.model.audit import Observation
 from reprobundle.bundle.model.runs import Change
 from reprobundle.bundle.model.verdict import Coverage, Finding
 from reprobundle.diagnosis.compare import same_ending
-from reprobundle.diagnosis.findings import inconclusive
+from reprobundle.diagnosis.findings import at, inconclusive
 from reprobundle.diagnosis.lab import UNSCREENED, Lab, NotRunError
 from reprobundle.reports.experiments import describe_ending
 
@@ -43,8 +43,16 @@ class Audit:
         side = self.main.run.experiment.side.upper()
         return inconclusive(
             f"Not every operator was checked: the {side} audit {describe_ending(ending)}.",
-            "Give it more time with --timeout or --budget, or shorten the script.",
+            "Give it more time with --timeout or --budget, or shorten the script."
+            if self.ran_out_of_time
+            else "The script does something there that the audit cannot follow. Write that step another way, "
+            "or cut the script down to what differs.",
+            **at(ending.place),
         )
+
+    @property
+    def ran_out_of_time(self) -> bool:
+        return self.main.run.ending.kind in ("timeout", "interrupted")
 
 
 def screened_calls(audited: Recording) -> int:

@@ -49,8 +49,11 @@ def examine_devices(inquiry: Inquiry, cpu: Recording, gpu: Recording) -> None:
         proof = "Every operator call that was audited on the GPU is right for its inputs." if clean else ""
         inquiry.add(replace(stop, proof=stop.proof or proof))
         return
-    for each in inquiry.audits:
-        inquiry.add(each.shortfall())
+    short = [each for each in inquiry.audits if each.shortfall()]
+    if short:
+        inquiry.add(short[0].shortfall())
+    if sum(not each.ran_out_of_time for each in short) == 2 and not inquiry.suspects:
+        return  # the instruments break the script, so they would break most experiments too
     inquiry.add(unseen.work_in_workers(gpu))
     inquiry.add(unseen.caught_error(*(each.main for each in inquiry.audits)))
     if innocent_compiler and not compare(cpu, gpu).agree:

@@ -205,6 +205,35 @@ def test_a_result_that_does_not_fit_may_be_nan_but_not_a_number():
     assert [power(torch.inf), power(torch.nan), power(1.0)] == ["ok", "unspecified", "wrong"]
 
 
+@pytest.mark.parametrize(("scale", "kind"), [(1e20, "unspecified"), (1e15, "wrong")])
+def test_a_variance_that_overflows_may_give_an_ordinary_number(scale, kind):
+    values, bias = normal(8, 2) * scale, torch.ones(2)
+    returned = bias.expand(8, 2).clone(), values.mean(0), torch.zeros(2)
+    call = called(aten.native_batch_norm.default, values, None, bias, None, None, True, 0.1, 1e-5, returned=returned)
+    assert judge(call).kind == kind
+
+
+@pytest.mark.parametrize(("size", "kind"), [(200.0, "unspecified"), (20.0, "wrong")])
+def test_a_16_bit_product_may_overflow_only_if_its_terms_add_up_to_that(size, kind):
+    row, column = torch.tensor([[size, size, -size]]).half(), torch.full((3, 1), size).half()
+    assert judge(called(aten.mm.default, row, column, returned=torch.tensor([[torch.inf]]).half())).kind == kind
+
+
+def test_a_gpus_plain_sum_may_not_overflow_in_16_bits():
+    values = torch.tensor([4e4, 4e4, -4e4]).half()
+    assert judge(called(aten.sum.default, values, returned=torch.tensor(torch.inf).half())).kind == "wrong"
+
+
+@pytest.mark.parametrize(("size", "kind"), [(3e4, "unspecified"), (1.0, "wrong")])
+def test_the_cpu_may_overflow_in_adding_up_a_scaled_16_bit_gradient(size, kind):
+    values, weight = normal(8, 4, dtype=torch.float16), torch.ones(4)
+    _, mean, inverse_std = aten.native_layer_norm.default(values.float(), [4], weight, weight, 1e-5)
+    arguments = torch.full_like(values, size), values, [4], mean, inverse_std, weight, weight, [False, False, True]
+    returned = None, None, torch.full((4,), torch.inf)
+    call = called(aten.native_layer_norm_backward.default, *arguments, returned=returned)
+    assert (judge(replace(call, architecture="cpu")).kind, judge(call).kind) == (kind, "wrong")
+
+
 def test_only_the_values_that_do_not_fit_an_integer_are_open():
     def cast(*result):
         source = torch.tensor([3.0, torch.inf])

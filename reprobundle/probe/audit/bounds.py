@@ -12,7 +12,7 @@ from ..calls import Outputs
 from ..operators import ACCUMULATORS, SINGLE_ROUNDING, TREE_SUMS, Kind
 from ..tensors import HALF_TYPES, dtype_name, is_inexact, map_tensors, tensors_in
 from . import noise
-from .reference import evaluate
+from .reference import evaluate, evaluate_on
 from .subject import Call
 
 FLOAT32_EPS = 2.0**-23
@@ -170,26 +170,16 @@ class Bounds:
                 yield allowed, f"{label}, also for running totals"
         if self._on_mi200_matrix_unit:
             tiny = torch.finfo(self._call.narrowest).tiny
-            normal = self._on_inputs(lambda values: values.abs() * (values.abs() >= tiny))[name]
+            normal = evaluate_on(self._call, lambda values: values.abs() * (values.abs() >= tiny))[name]
             yield allowed + _finite(magnitude - normal) + tiny, "MI200's flushed denormals"
-
-    def _on_inputs(self, function: Any) -> Outputs:
-        def alter(name: str, value: Any) -> Any:
-            if name in ("alpha", "beta", "value") and not isinstance(value, torch.Tensor):
-                return function(torch.tensor(value, dtype=torch.complex128)).real.item()
-            return map_tensors(
-                lambda tensor: function(tensor).to(tensor.dtype) if is_inexact(tensor.dtype) else tensor, value
-            )
-
-        return evaluate(self._call, alter)
 
     @functools.cached_property
     def _magnitudes(self) -> Outputs:
-        return self._on_inputs(torch.abs)
+        return evaluate_on(self._call, torch.abs)
 
     @functools.cached_property
     def _squares(self) -> Outputs:
-        squares = self._on_inputs(lambda values: values.abs().square())
+        squares = evaluate_on(self._call, lambda values: values.abs().square())
         # An average divides by n where its square would divide by n squared, which only widens the bound. Cap it.
         return {
             name: torch.minimum(value.abs(), self._magnitudes[name].abs().square()) for name, value in squares.items()
@@ -197,7 +187,7 @@ class Bounds:
 
     @functools.cached_property
     def _terms(self) -> Outputs:
-        return self._on_inputs(torch.ones_like)
+        return evaluate_on(self._call, torch.ones_like)
 
     def _inputs_per_output(self, name: str) -> float:
         if (

@@ -114,7 +114,7 @@ def _judge_output(call: Call, name: str, reference: Tensor, bounds: Bounds) -> J
             return Judgement("unspecified", "the sign of a zero")
         return Judgement("ok", low_precision=low_precision, times_bound=_nearest(error, allowed))
 
-    reason = latitude.excuse(call, actual, reference, failing)
+    reason = latitude.excuse(call, name, reference, failing)
     if reason:
         return Judgement("unspecified", reason)
     allowed = allowed.expand_as(error)
@@ -166,7 +166,7 @@ def _judge_choice(call: Call, choice: Choice, reference: Outputs) -> Judgement:
         actual = call.outputs[name]
         error = errors(actual, reference[name])
         failing = error >= error.max() / 2 if error.numel() else error > 0
-        reason = latitude.excuse(call, actual, reference[name], failing)
+        reason = latitude.excuse(call, name, reference[name], failing)
         if reason:
             return Judgement("unspecified", reason)
         fault = fault_at(name, failing, reference[name].to(actual.dtype), actual)

@@ -7,13 +7,15 @@ import math
 import torch
 
 from ..calls import extent
-from ..operators import LONG_PRODUCTS, UNFUSED, Kind
+from ..operators import LONG_PRODUCTS, TREE_SUMS, UNFUSED, Kind
 from ..tensors import is_expanded, is_inexact, storage_id, tensors_in
 from .definitions.attention import mask_of
-from .reference import wide_dtype
+from .reference import evaluate_on, wide_dtype
 from .subject import Call
 
 _DIVIDERS = ("cholesky", "det", "inv", "ldl", "lstsq", "lu_factor", "solve")
+_SQUARERS = ("dist", "mse_loss", "norm", "std", "var")
+_LARGE_NORMALISED = 4
 
 
 def _undefined_cast(call: Call) -> torch.Tensor | None:
@@ -30,9 +32,9 @@ def _undefined_cast(call: Call) -> torch.Tensor | None:
     return outside.expand(target.shape) if bool(outside.any()) else None
 
 
-def excuse(call: Call, actual: torch.Tensor, reference: torch.Tensor, failing: torch.Tensor) -> str | None:
+def excuse(call: Call, name: str, reference: torch.Tensor, failing: torch.Tensor) -> str | None:
     """Why these failing elements are open to more than one answer, if they are."""
-    undefined = _undefined_cast(call)
+    actual, undefined = call.outputs[name], _undefined_cast(call)
     if undefined is not None and not bool((failing & ~undefined).any()):
         return "a cast of a value that the integer type cannot hold"
     if _overflows_eight_bits(actual, reference, failing):
@@ -47,7 +49,11 @@ def excuse(call: Call, actual: torch.Tensor, reference: torch.Tensor, failing: t
         return "attention over a row that is wholly masked"
     if call.operator.kind is Kind.NORMWISE and _divides_by_singular(call):
         return "a singular matrix"
-    if _leaves_range(call, actual, reference, failing):
+    if (
+        _squares_overflow(call)
+        or _total_overflows(call, name, failing)
+        or _leaves_range(call, actual, reference, failing)
+    ):
         return "values so large or small that a step on the way leaves the dtype's range"
     return None
 
@@ -129,6 +135,39 @@ def _divides_by_singular(call: Call) -> bool:
     return bool((values[..., -1] <= values[..., 0] * torch.finfo(matrix.dtype).eps * max(matrix.shape[-2:])).any())
 
 
+def _working_range(call: Call) -> torch.finfo:
+    """Kernels compute in float32 at least."""
+    return torch.finfo(torch.float64 if call.narrowest in (torch.float64, torch.complex128) else torch.float32)
+
+
+def _squares_overflow(call: Call) -> bool:
+    """As in a training run that has diverged. Dividing by an infinite variance then gives an ordinary number."""
+    if not any(word in call.operator.name for word in _SQUARERS) or call.operator.kind is not Kind.GENERAL:
+        return False
+    power = call.arguments.get("ord", call.arguments.get("p"))
+    power = 2 if power is None or not 0 < abs(power) < math.inf else power
+    sizes = [tensor.to(wide_dtype(tensor.dtype)).abs().nan_to_num(0, 0) for tensor in call.float_inputs]
+    # A difference of two inputs can be twice as large as either.
+    return any(float((2 * each[each > 0]).pow(power).sum()) > _working_range(call).max for each in sizes)
+
+
+def _total_overflows(call: Call, name: str, failing: torch.Tensor) -> bool:
+    """A sum may be kept in a narrow type on the way, as under a gradient scaler that starts too high."""
+    actual, operator = call.outputs[name], call.operator
+    if not actual.is_floating_point() or bool(actual[failing].double().isfinite().any()):
+        return False
+    if operator.kind is Kind.PRODUCTS:
+        kept_wide = operator.name in TREE_SUMS and call.architecture != "cpu"
+        largest = (_working_range(call) if kept_wide else torch.finfo(actual.dtype)).max
+        return bool((evaluate_on(call, torch.abs)[name].reshape(actual.shape)[failing] > largest).all())
+    if call.architecture != "cpu" or "norm_backward" not in operator.name:
+        return False
+    # The CPU adds a layer's parameter gradients up in the input's dtype. Each term has a normalised factor.
+    gradient = call.float_inputs[0]
+    terms = gradient.numel() / actual.numel()
+    return terms > 1 and _LARGE_NORMALISED * terms * float(gradient.abs().max()) > torch.finfo(gradient.dtype).max
+
+
 def _leaves_range(call: Call, actual: torch.Tensor, reference: torch.Tensor, failing: torch.Tensor) -> bool:
     """Overflow gives infinity or NaN, and underflow zero, although the true result may fit."""
     name, got, wanted = call.operator.name, actual[failing], reference[failing].abs()
@@ -143,9 +182,8 @@ def _leaves_range(call: Call, actual: torch.Tensor, reference: torch.Tensor, fai
     if name in LONG_PRODUCTS and call.arguments.get("reduce", "prod") == "prod":
         steps = sizes if name == "linalg_matrix_exp" else [each.log().abs() for each in sizes]
         return sum(float(each.sum()) for each in steps) > math.log(torch.finfo(call.narrowest).max)
-    # Kernels compute in float32 at least, and many square their inputs.
-    limits = torch.finfo(torch.float64 if call.narrowest in (torch.float64, torch.complex128) else torch.float32)
-    huge, tiny = limits.max**0.5, limits.tiny**0.5
+    # Many kernels square their inputs.
+    huge, tiny = _working_range(call).max ** 0.5, _working_range(call).tiny ** 0.5
     if any(float(each.max()) > huge for each in sizes):
         return True
     underflows = bool((wanted < tiny).all())

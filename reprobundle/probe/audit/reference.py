@@ -69,6 +69,19 @@ def evaluate(
     return {name: tensor for name, tensor in outputs.items() if _matters(call, name, tensor)}
 
 
+def evaluate_on(call: Call, function: Callable[[torch.Tensor], torch.Tensor]) -> Outputs:
+    """With `function` applied to each of its floats and factors."""
+
+    def alter(name: str, value: Any) -> Any:
+        if name in ("alpha", "beta", "value") and not isinstance(value, torch.Tensor):
+            return function(torch.tensor(value, dtype=torch.complex128)).real.item()
+        return map_tensors(
+            lambda tensor: function(tensor).to(tensor.dtype) if is_inexact(tensor.dtype) else tensor, value
+        )
+
+    return evaluate(call, alter)
+
+
 def only_read(call: Call, output: str) -> bool:
     """Whether this "output" is an input that the call had no right to change."""
     return output in call.arguments and output not in call.operator.written
