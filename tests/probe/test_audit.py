@@ -348,6 +348,41 @@ def test_fused_attention_is_held_to_the_unfused_one(backend):
     assert judge(replace(forward, arguments={**forward.arguments, "dropout_p": 0.1})).kind == "unaudited"
 
 
+@pytest.mark.skipif(
+    not hasattr(aten, "_scaled_dot_product_cudnn_attention"), reason="this torch has no fused attention"
+)
+@pytest.mark.parametrize(
+    ("size", "factor", "kind"),
+    [(1, 1.01, "wrong"), (100, 1.01, "unspecified"), (100, 2, "wrong"), (1e4, torch.inf, "unspecified")],
+)
+def test_an_attention_gradient_may_drift_with_the_size_of_its_scores(size, factor, kind):
+    inputs = {"query": size * normal(1, 1, 6, 8), "key": size * normal(1, 1, 6, 8), "value": normal(1, 1, 6, 8)}
+    wide, grad = [each.double().requires_grad_() for each in inputs.values()], normal(1, 1, 6, 8)
+    right = torch.autograd.grad(F.scaled_dot_product_attention(*wide), wide, grad.double())
+    returned = right[0].float(), right[1].float(), right[2].float() * factor
+    call = called(aten._scaled_dot_product_efficient_attention_backward.default, grad, returned=returned, **inputs)
+    assert judge(call).kind == kind
+
+
+def test_a_convolution_may_skip_the_nan_that_meets_its_padding_but_not_every_nan():
+    image, weight = torch.ones(1, 1, 3, dtype=torch.float64), torch.tensor([[[torch.nan, 1, 1]]], dtype=torch.float64)
+
+    def kind(*result):
+        geometry = None, [1], [1], [1], False, [0], 1
+        returned = torch.tensor([[result]], dtype=torch.float64)
+        return judge(called(aten.convolution.default, image, weight, *geometry, returned=returned)).kind
+
+    assert (kind(2, torch.nan, torch.nan), kind(2, 2, 1)) == ("unspecified", "wrong")
+
+
+def test_a_formula_has_no_slope_at_nan():
+    for result in (1.0, torch.nan):
+        arguments = torch.ones(1), torch.tensor([torch.nan])
+        assert (
+            judge(called(aten.hardswish_backward.default, *arguments, returned=torch.tensor([result]))).kind != "wrong"
+        )
+
+
 def test_a_cpus_softmax_may_round_with_the_length_of_its_row():
     call = called(aten._softmax.default, torch.rand(400_000), 0, False)
     drifted = spoiled(call, lambda output: output * (1 + 1e-4))

@@ -9,13 +9,15 @@ import torch
 from ..calls import extent
 from ..operators import LONG_PRODUCTS, TREE_SUMS, UNFUSED, Kind
 from ..tensors import is_expanded, is_inexact, storage_id, tensors_in
-from .definitions.attention import mask_of
+from .compare import errors
+from .definitions.attention import largest_score, mask_of
 from .reference import evaluate_on, wide_dtype
 from .subject import Call
 
 _DIVIDERS = ("cholesky", "det", "inv", "ldl", "lstsq", "lu_factor", "solve")
 _SQUARERS = ("dist", "mse_loss", "norm", "std", "var")
 _LARGE_NORMALISED = 4
+_SCORE_ULPS = 8
 
 
 def _undefined_cast(call: Call) -> torch.Tensor | None:
@@ -47,6 +49,8 @@ def excuse(call: Call, name: str, reference: torch.Tensor, failing: torch.Tensor
         return "NaN or infinity in its input"
     if "attention" in call.operator.name and _masks_whole_rows(call, actual, failing):
         return "attention over a row that is wholly masked"
+    if "logsumexp" in call.arguments and _weights_drift(call, actual, reference):
+        return "attention scores so large that their last bits change the weights"
     if call.operator.kind is Kind.NORMWISE and _divides_by_singular(call):
         return "a singular matrix"
     if (
@@ -105,6 +109,10 @@ def _non_finite_is_open(call: Call, actual: torch.Tensor, reference: torch.Tenso
         return True  # torch.linalg leaves this to each backend
     got, wanted = actual[failing], reference[failing]
     has_nan = any(bool(tensor.isnan().any()) for tensor in inputs)
+    if has_nan and call.operator.kind is Kind.ELEMENTWISE and "backward" in name:
+        return True  # nothing has a slope at NaN
+    if call.operator.is_convolution and bool(actual.isnan().any() and wanted.isnan().all()):
+        return True  # only some kernels multiply by their padding
     if has_nan and not actual.is_complex() and bool((wanted.isnan() & got.isfinite()).any()):
         return False  # a NaN went in and was lost
     return not bool((got.isfinite() & wanted.isfinite()).any())
@@ -120,6 +128,12 @@ def _masks_whole_rows(call: Call, actual: torch.Tensor, failing: torch.Tensor) -
         grad = call.arguments.get("grad_out", call.arguments.get("grad_out_"))
         return bool((rows & (grad != 0)).any()) or bool(rows.any() and actual[failing].isnan().all())
     return not bool((failing & ~rows).any())
+
+
+def _weights_drift(call: Call, actual: torch.Tensor, reference: torch.Tensor) -> bool:
+    """A fused backward pass takes each weight as exp(score - total), so rounding a score is a relative error in it."""
+    drift = _SCORE_ULPS * _working_range(call).eps * largest_score(call.arguments)
+    return drift >= 1 or float(errors(actual, reference).max()) <= drift * float(reference.abs().max())
 
 
 def _divides_by_singular(call: Call) -> bool:

@@ -34,6 +34,12 @@ def _for_each_head(shared: Tensor, query: Tensor) -> Tensor:
     return shared.repeat_interleave(query.shape[1] // shared.shape[1], dim=1)
 
 
+def largest_score(arguments: dict[str, Any]) -> float:
+    """As it would be if none of its terms cancelled."""
+    query, key = (arguments[name].double().abs().nan_to_num(0, 0) for name in ("query", "key"))
+    return float((query @ _for_each_head(key, query).mT).max()) * abs(_scale(arguments))
+
+
 def _weights(arguments: dict[str, Any]) -> Tensor:
     query, mask = arguments["query"], mask_of(arguments)
     scores = query @ _for_each_head(arguments["key"], query).mT * _scale(arguments)
