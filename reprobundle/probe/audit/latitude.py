@@ -2,21 +2,18 @@
 
 from __future__ import annotations
 
-import math
-
 import torch
 
 from ..calls import extent
-from ..operators import LONG_PRODUCTS, TREE_SUMS, UNFUSED, Kind
+from ..operators import Kind
 from ..tensors import is_expanded, is_inexact, storage_id, tensors_in
 from .compare import errors
 from .definitions.attention import largest_score, mask_of
-from .reference import evaluate_on, wide_dtype
+from .overflow import leaves_range, overflows_eight_bits, working_range
+from .reference import wide_dtype
 from .subject import Call
 
 _DIVIDERS = ("cholesky", "det", "inv", "ldl", "lstsq", "lu_factor", "solve")
-_SQUARERS = ("dist", "mse_loss", "norm", "std", "var")
-_LARGE_NORMALISED = 4
 _SCORE_ULPS = 8
 
 
@@ -39,7 +36,7 @@ def excuse(call: Call, name: str, reference: torch.Tensor, failing: torch.Tensor
     actual, undefined = call.outputs[name], _undefined_cast(call)
     if undefined is not None and not bool((failing & ~undefined).any()):
         return "a cast of a value that the integer type cannot hold"
-    if _overflows_eight_bits(actual, reference, failing):
+    if overflows_eight_bits(actual, reference, failing):
         return "a value that the 8-bit float cannot hold"
     if _overlaps(call):
         return "a write to memory that the same call also reads or writes"
@@ -53,30 +50,9 @@ def excuse(call: Call, name: str, reference: torch.Tensor, failing: torch.Tensor
         return "attention scores so large that their last bits change the weights"
     if call.operator.kind is Kind.NORMWISE and _divides_by_singular(call):
         return "a singular matrix"
-    if (
-        _squares_overflow(call)
-        or _total_overflows(call, name, failing)
-        or _leaves_range(call, actual, reference, failing)
-    ):
+    if leaves_range(call, name, reference, failing):
         return "values so large or small that a step on the way leaves the dtype's range"
     return None
-
-
-def _overflows_eight_bits(actual: torch.Tensor, reference: torch.Tensor, failing: torch.Tensor) -> bool:
-    """Most of these types have no infinity. Some kernels give their largest number instead, and some NaN."""
-    if not actual.is_floating_point() or actual.element_size() > 1:
-        return False
-    limits, got = torch.finfo(actual.dtype), actual.double()
-    clamped = reference.clamp(limits.min, limits.max)
-    usual = got.isnan() | (got == clamped) | (got == reference.to(actual.dtype).double())
-    return bool(((reference - clamped).abs() > 0)[failing].all() and usual[failing].all())
-
-
-def _inputs_behind(call: Call, failing: torch.Tensor) -> list[torch.Tensor]:
-    """The numbers that the failing elements came from, as far as that can be told."""
-    if call.operator.kind is not Kind.ELEMENTWISE or len(call.outputs) > 1:
-        return call.float_inputs
-    return [tensor.expand(failing.shape)[failing] for tensor in call.float_inputs]
 
 
 def _overlaps(call: Call) -> bool:
@@ -100,7 +76,7 @@ def _share_elements(one: torch.Tensor, other: torch.Tensor) -> bool:
 
 
 def _non_finite_is_open(call: Call, actual: torch.Tensor, reference: torch.Tensor, failing: torch.Tensor) -> bool:
-    name, inputs = call.operator.name, _inputs_behind(call, failing)
+    name, inputs = call.operator.name, call.inputs_behind(failing)
     if "softmax" in name or "logsumexp" in name:  # -inf is their ordinary way to say "masked"
         inputs = [tensor[tensor != -torch.inf] for tensor in inputs]
     if name.startswith("nan") or all(bool(tensor.isfinite().all()) for tensor in inputs):
@@ -132,7 +108,7 @@ def _masks_whole_rows(call: Call, actual: torch.Tensor, failing: torch.Tensor) -
 
 def _weights_drift(call: Call, actual: torch.Tensor, reference: torch.Tensor) -> bool:
     """A fused backward pass takes each weight as exp(score - total), so rounding a score is a relative error in it."""
-    drift = _SCORE_ULPS * _working_range(call).eps * largest_score(call.arguments)
+    drift = _SCORE_ULPS * working_range(call).eps * largest_score(call.arguments)
     return drift >= 1 or float(errors(actual, reference).max()) <= drift * float(reference.abs().max())
 
 
@@ -147,58 +123,3 @@ def _divides_by_singular(call: Call) -> bool:
         return bool(torch.linalg.cholesky_ex(wide, upper=bool(call.arguments.get("upper"))).info.any())
     values = torch.linalg.svdvals(wide)
     return bool((values[..., -1] <= values[..., 0] * torch.finfo(matrix.dtype).eps * max(matrix.shape[-2:])).any())
-
-
-def _working_range(call: Call) -> torch.finfo:
-    """Kernels compute in float32 at least."""
-    return torch.finfo(torch.float64 if call.narrowest in (torch.float64, torch.complex128) else torch.float32)
-
-
-def _squares_overflow(call: Call) -> bool:
-    """As in a training run that has diverged. Dividing by an infinite variance then gives an ordinary number."""
-    if not any(word in call.operator.name for word in _SQUARERS) or call.operator.kind is not Kind.GENERAL:
-        return False
-    power = call.arguments.get("ord", call.arguments.get("p"))
-    power = 2 if power is None or not 0 < abs(power) < math.inf else power
-    sizes = [tensor.to(wide_dtype(tensor.dtype)).abs().nan_to_num(0, 0) for tensor in call.float_inputs]
-    # A difference of two inputs can be twice as large as either.
-    return any(float((2 * each[each > 0]).pow(power).sum()) > _working_range(call).max for each in sizes)
-
-
-def _total_overflows(call: Call, name: str, failing: torch.Tensor) -> bool:
-    """A sum may be kept in a narrow type on the way, as under a gradient scaler that starts too high."""
-    actual, operator = call.outputs[name], call.operator
-    if not actual.is_floating_point() or bool(actual[failing].double().isfinite().any()):
-        return False
-    if operator.kind is Kind.PRODUCTS:
-        kept_wide = operator.name in TREE_SUMS and call.architecture != "cpu"
-        largest = (_working_range(call) if kept_wide else torch.finfo(actual.dtype)).max
-        return bool((evaluate_on(call, torch.abs)[name].reshape(actual.shape)[failing] > largest).all())
-    if call.architecture != "cpu" or "norm_backward" not in operator.name:
-        return False
-    # The CPU adds a layer's parameter gradients up in the input's dtype. Each term has a normalised factor.
-    gradient = call.float_inputs[0]
-    terms = gradient.numel() / actual.numel()
-    return terms > 1 and _LARGE_NORMALISED * terms * float(gradient.abs().max()) > torch.finfo(gradient.dtype).max
-
-
-def _leaves_range(call: Call, actual: torch.Tensor, reference: torch.Tensor, failing: torch.Tensor) -> bool:
-    """Overflow gives infinity or NaN, and underflow zero, although the true result may fit."""
-    name, got, wanted = call.operator.name, actual[failing], reference[failing].abs()
-    if "softmax" in name or bool((got.isfinite() & wanted.isfinite() & (got != 0)).any()):
-        return False
-    if actual.is_floating_point() and bool((wanted.isfinite() & (wanted > torch.finfo(actual.dtype).max)).all()):
-        return not bool(got.isfinite().any())  # the result itself does not fit, and infinities meet on the way
-    if name in UNFUSED and call.narrowest == torch.float16:
-        return not bool(got.isfinite().any())
-    sizes = [tensor.to(wide_dtype(tensor.dtype)).abs().nan_to_num(1, 1) for tensor in _inputs_behind(call, failing)]
-    sizes = [each[each > 0] for each in sizes if bool(each.any())]
-    if name in LONG_PRODUCTS and call.arguments.get("reduce", "prod") == "prod":
-        steps = sizes if name == "linalg_matrix_exp" else [each.log().abs() for each in sizes]
-        return sum(float(each.sum()) for each in steps) > math.log(torch.finfo(call.narrowest).max)
-    # Many kernels square their inputs.
-    huge, tiny = _working_range(call).max ** 0.5, _working_range(call).tiny ** 0.5
-    if any(float(each.max()) > huge for each in sizes):
-        return True
-    underflows = bool((wanted < tiny).all())
-    return any(float(each.min() if underflows else each.max()) < tiny for each in sizes)

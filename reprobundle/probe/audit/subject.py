@@ -41,6 +41,12 @@ class Call:
             floats += [tensor.dtype for tensor in self.float_inputs]
         return max(floats, key=lambda dtype: torch.finfo(dtype).eps, default=torch.float32)
 
+    def inputs_behind(self, failing: torch.Tensor) -> list[torch.Tensor]:
+        """The numbers that the failing elements came from, as far as that can be told."""
+        if self.operator.kind is not Kind.ELEMENTWISE or len(self.outputs) > 1:
+            return self.float_inputs
+        return [tensor.expand(failing.shape)[failing] for tensor in self.float_inputs]
+
 
 @dataclass(frozen=True)
 class Miss:
