@@ -42,6 +42,11 @@ class Recording:
     def finished(self) -> bool:
         return self.run.ending.kind == "finished"
 
+    @property
+    def cut_off(self) -> bool:
+        """Ended from outside, so that its ending says nothing of the script."""
+        return self.run.ending.kind in ("timeout", "interrupted")
+
     def observed(self, kind: Kind) -> list[Observation]:
         return [seen for seen in self.run.watch.observations if seen.kind == kind] if self.run.watch else []
 

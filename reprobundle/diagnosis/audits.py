@@ -44,15 +44,11 @@ class Audit:
         return inconclusive(
             f"Not every operator was checked: the {side} audit {describe_ending(ending)}.",
             "Give it more time with --timeout or --budget, or shorten the script."
-            if self.ran_out_of_time
+            if self.main.cut_off
             else "The script does something there that the audit cannot follow. Write that step another way, "
             "or cut the script down to what differs.",
             **at(ending.place),
         )
-
-    @property
-    def ran_out_of_time(self) -> bool:
-        return self.main.run.ending.kind in ("timeout", "interrupted")
 
 
 def screened_calls(audited: Recording) -> int:

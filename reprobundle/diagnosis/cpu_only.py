@@ -19,7 +19,7 @@ _OTHER_SEEDS = 4
 def examine_cpu(inquiry: Inquiry, cpu: Recording, why_no_gpu: str) -> None:
     lab = inquiry.lab
     lab.limits.append(f"No GPU was checked, since {why_no_gpu}.")
-    if cpu.run.ending.kind in ("timeout", "interrupted"):
+    if cpu.cut_off:
         inquiry.add(obstacle(cpu))
         return
     inquiry.audits.append(audit(lab, cpu))

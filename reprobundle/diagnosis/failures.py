@@ -81,7 +81,7 @@ def obstacle(recording: Recording, cpu: Recording | None = None) -> Finding | No
     """Why a run's failure says nothing about its numerics. A failure that can be a symptom of them gives None."""
     ending, side = recording.run.ending, recording.run.experiment.side
     start = f"The {side.upper()} run {describe_ending(ending)}"
-    if ending.kind in ("timeout", "interrupted"):
+    if recording.cut_off:
         return inconclusive(f"{start}.", "Give it more time with --timeout, or shorten the script.")
     excuse = _excuse(ending, side)
     if excuse:

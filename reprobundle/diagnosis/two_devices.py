@@ -34,7 +34,7 @@ def examine_devices(inquiry: Inquiry, cpu: Recording, gpu: Recording) -> None:
         if crash:
             inquiry.add(crash)
             return
-    auditable = [plain for plain in (gpu, cpu) if plain.run.ending.kind not in ("timeout", "interrupted")]
+    auditable = [plain for plain in (gpu, cpu) if not plain.cut_off]
     for plain in auditable:
         lab.expect(plain.run.experiment.side, instrument="audit")
     for plain in auditable:
@@ -52,7 +52,7 @@ def examine_devices(inquiry: Inquiry, cpu: Recording, gpu: Recording) -> None:
     short = [each for each in inquiry.audits if each.shortfall()]
     if short:
         inquiry.add(short[0].shortfall())
-    if sum(not each.ran_out_of_time for each in short) == 2 and not inquiry.suspects:
+    if sum(not each.main.cut_off for each in short) == 2 and not inquiry.suspects:
         return  # the instruments break the script, so they would break most experiments too
     inquiry.add(unseen.work_in_workers(gpu))
     inquiry.add(unseen.caught_error(*(each.main for each in inquiry.audits)))

@@ -12,6 +12,7 @@ from ..calls import Outputs
 from ..operators import ACCUMULATORS, SINGLE_ROUNDING, TREE_SUMS, Kind
 from ..tensors import HALF_TYPES, dtype_name, is_inexact, map_tensors, tensors_in
 from . import noise
+from .overflow import working_range
 from .reference import evaluate, evaluate_on
 from .subject import Call
 
@@ -93,7 +94,7 @@ class Bounds:
                 return ELEMENTWISE_ULPS * last_place
             return last_place * (reference.to(dtype).to(reference.dtype) != reference)
         # Fast float32 intrinsics flush denormals on every GPU.
-        flushed = torch.finfo(torch.float64 if self._eps == FLOAT64_EPS else torch.float32).tiny
+        flushed = working_range(self._call).tiny
         return last_place + ELEMENTWISE_ULPS * (self._eps * size + flushed)
 
     def _other_readings(self, name: str) -> torch.Tensor:
