@@ -7,6 +7,11 @@ import pytest
 import safetensors.numpy
 import torch
 from bundles import RECORDED, REPOSITORY, accusations, rewrite
+from msgspec.structs import replace
+
+from reprobundle.bundle.read import open_bundle
+from reprobundle.diagnosis.lab import Lab
+from reprobundle.diagnosis.verdict import diagnose
 
 EXPECTED = {
     name: case
@@ -35,6 +40,19 @@ def test_the_expected_cause_is_reached_again(workspace, tmp_path, bundle):
 def test_a_gpu_assertion_is_shown_with_the_error_that_the_cpu_gives(workspace):
     (finding,) = judged(workspace, RECORDED / "index_out_of_range.zip")["findings"]
     assert finding["proof"] == "At index_out_of_range.py:6, the CPU run raises IndexError (index out of range in self)."
+
+
+def test_an_output_of_the_wrong_size_is_not_described_as_a_wrong_element():
+    with open_bundle(POOLING) as bundle:
+        runs = bundle.recordings
+    for each in runs:
+        if each.observed("wrong"):
+            each.run.watch.observations[:] = [
+                replace(seen, fault=replace(seen.fault, actual="5", expected="6 elements")) if seen.fault else seen
+                for seen in each.run.watch.observations
+            ]
+    summary = diagnose(Lab(runs), bundle.manifest, "recorded").findings[0].summary
+    assert "is wrong on the GPU: its output has a size of 5, and the reference gives 6 elements." in summary
 
 
 def test_with_the_right_output_in_its_evidence_the_kernel_is_cleared(workspace, tmp_path):

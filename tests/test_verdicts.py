@@ -63,6 +63,18 @@ def test_a_wrong_kernel_leads_even_if_no_result_shows_it(verdict_of):
     assert "agree all the same" in verdict["findings"][0]["proof"]
 
 
+def test_a_precision_that_trips_an_assertion_leads_the_rounding_that_is_left(verdict_of):
+    verdict = verdict_of(
+        """
+        image, weight = torch.rand(2, 4, 8, 8) + 1, torch.rand(4, 4, 3, 3)
+        result, exact = torch.conv2d(image.to(dev), weight.to(dev)).cpu(), torch.conv2d(image, weight)
+        print(int((torch.ones(1, device=dev) * 2).log() * 2**24))
+        torch.testing.assert_close(exact, result)
+        """
+    )
+    assert [finding["cause"] for finding in verdict["findings"]] == ["precision", "rounding"]
+
+
 @pytest.mark.parametrize(
     ("body", "faults", "reason"),
     [
