@@ -43,12 +43,6 @@ COMMAND = ("-m", "reprobundle")
 STEPS = 4
 GB = 1e9
 CHAT_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
-STORY = {"model": CHAT_MODEL, "prompt": "Once upon a time,", "max_tokens": 16, "temperature": 0, "stream": True}
-# A server's command, its request, and how many times that is timed.
-SERVERS = {
-    "transformers serve": (("-m", "transformers.cli.transformers", "serve", CHAT_MODEL), STORY, 40),
-    "chat_server": ((REPOSITORY / "benchmarks/field/chat_server.py",), {"prompt": "hello"}, 900),
-}
 
 
 def variables() -> dict[str, str]:
@@ -203,10 +197,19 @@ def serving(command: tuple[object, ...], body: dict, folder: Path) -> Iterator[i
         process.wait()
 
 
+def servers(model: str) -> dict[str, tuple[tuple[object, ...], dict, int]]:
+    """Each server's command, its request, and how many times that is timed."""
+    story = {"model": model, "prompt": "Once upon a time,", "max_tokens": 16, "temperature": 0, "stream": True}
+    return {
+        "chat_server": ((REPOSITORY / "benchmarks/field/chat_server.py",), {"prompt": "hello"}, 900),
+        "transformers serve": (("-m", "transformers.cli.transformers", "serve", model), story, 40),
+    }
+
+
 def server(options: argparse.Namespace) -> None:
     """A bare and a recorded server run side by side. They take turns, and each goes first in half of the pairs."""
     bundle = options.keep.resolve() / "server.zip"
-    for name, (command, body, pairs) in SERVERS.items():
+    for name, (command, body, pairs) in servers(options.chat_model).items():
         recorded = (*COMMAND, "capture", "--quick", "-o", bundle, *command)
         with serving(command, body, options.keep) as one, serving(recorded, body, options.keep) as other:
             times: dict[int, list[float]] = {one: [], other: []}
@@ -242,6 +245,7 @@ def main() -> None:
     parser.add_argument("rows", nargs="*", metavar="ROW", help=", ".join({**ANYWHERE, **ON_GPU}))
     parser.add_argument("--models", nargs="+", choices=MODELS, default=MODELS)
     parser.add_argument("--cases", nargs="+", choices=CASES, default=CASES)
+    parser.add_argument("--chat-model", default=CHAT_MODEL, help="the name or folder of the model that is served")
     parser.add_argument("--limit", type=float, default=600, help="seconds for each full audit")
     parser.add_argument("--keep", type=Path, help="keep the bundles here")
     options = parser.parse_args()
