@@ -22,6 +22,7 @@ from reprobundle.diagnosis.checks import (
     results,
     servers,
     streams,
+    twins,
     unseen,
     watch,
 )
@@ -152,6 +153,7 @@ CHECKS = (
     Check(unseen.count_outputs_if_they_differ, (comparable,)),
     Check(repeats.examine_repeats, (comparable,)),
     Check(results.examine_results, (comparable, no_run_missing)),
+    Check(twins.examine_twins, (comparable, no_run_missing)),
     Check(nonfinite.conclude_bad_values, (no_failure,)),
     Check(repeats.examine_seeds, (never_had_reference, subject_audited, nothing_found)),
     Check(alone.conclude_alone, (reference_dropped, subject_audited, nothing_found)),

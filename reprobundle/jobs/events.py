@@ -11,6 +11,7 @@ from msgspec import Meta, Struct, field
 from reprobundle.bundle.model.audit import ErrorSample, Fault, Kind, Observation, ObservationReason, OperatorName, Value
 from reprobundle.bundle.model.base import Count, DeviceType, Layout, Place
 from reprobundle.bundle.model.collectives import Collective
+from reprobundle.bundle.model.compiler import Miscompile
 from reprobundle.bundle.model.environment import Gpu, Origin, System, TorchBuild
 from reprobundle.bundle.model.reproducer import Reproducer
 from reprobundle.bundle.model.runs import NonFinite, OpenCall, Site, UserTests, WrittenFile
@@ -203,6 +204,8 @@ class Observed(Event, frozen=True):
     stored: StoredCall | None = None
     reason: ObservationReason | None = None
     gpu_index: Count = 0
+    miscompile: Miscompile | None = None
+    scripts: tuple[str, ...] = ()
 
     def observation(self, **more: Any) -> Observation:
         fields = msgspec.structs.asdict(self)

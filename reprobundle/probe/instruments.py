@@ -8,9 +8,10 @@ import torch
 
 from .altering import changes, redirect
 from .base import switches
-from .base.hooks import Function, after_import, hide_from_dynamo, instruments_off, wrap
+from .base.hooks import Function, instruments_off, wrap
 from .base.log import Log
 from .base.plan import ChangeKind, Plan
+from .compiling import following
 from .ranks import rendezvous, whereabouts
 from .recording.modules import ModuleRecorder
 from .recording.results import ResultRecorder
@@ -43,7 +44,7 @@ def install(plan: Plan, log: Log) -> None:
     steps = Steps(log)
     steps.install()
     intercepts = plan.observes_operators or any(plan.has(kind) for kind in _OPERATOR_CHANGES)
-    _note_compilation(log, eager=intercepts or plan.instrument != "none" or plan.has("eager"))
+    following.install(plan, log, eager=intercepts or plan.instrument != "none" or plan.has("eager"))
     changes.apply(plan)
 
     def start_intercepting() -> None:
@@ -75,16 +76,6 @@ def _spare_data_loaders(plan: Plan) -> None:
         return original(*args, **kwargs)
 
     wrap(torch.utils.data._utils.worker, "_worker_loop", work)
-
-
-def _note_compilation(log: Log, eager: bool) -> None:
-    def compile_or_not(original: Function, *args: Any, **kwargs: Any) -> Any:
-        log.emit("compiled")
-        return original(*args, **{**kwargs, "disable": True} if eager else kwargs)
-
-    wrap(torch, "compile", compile_or_not)
-    if hasattr(torch, "compile"):
-        after_import("torch._dynamo", hide_from_dynamo)
 
 
 def _state(final: bool) -> dict[str, Any]:

@@ -13,9 +13,14 @@ from .audit.live.evidence import Extractor
 from .audit.live.nonfinite import NonFiniteFollower
 from .audit.live.snapshot import after_call, why_unauditable
 from .base import switches
-from .base.hooks import Function, after_import, enter_everywhere, instruments_off, wrap
+from .base.hooks import Function, enter_everywhere, instruments_off, wrap
 from .base.log import Log
 from .base.plan import Plan
+from .kernels.context import KernelContext
+from .kernels.custom import CustomOperators
+from .kernels.higher_order import HigherOrderOperators
+from .kernels.holders import calls as holders
+from .kernels.triton import launches
 from .ops.calls import CPU, Arguments, copy_to, device_of, outputs_of, run_on_cpu, wait_for_calls
 from .ops.context import Locator
 from .ops.dispatch_modes import EagerMode, restore_view_bits, works_on_shapes_only
@@ -40,7 +45,8 @@ def install(plan: Plan, log: Log, recorder: ResultRecorder) -> None:
     interceptor = Interceptor(plan, log, recorder)
     if plan.observes_operators:
         log.add_total("tally", functools.partial(interceptor.ledger.tally, plan.side))
-        after_import("triton.runtime.jit", lambda module: wrap(module.JITFunction, "run", interceptor.on_triton))
+    launches.install(interceptor.kernels)
+    holders.install(interceptor.kernels)
     if plan.instrument == "audit" or plan.has("replace"):
         for name in MUTATING_COMPOSITES:
             wrap(
@@ -70,6 +76,8 @@ def _inference_mode_as_no_grad() -> None:
 
 
 class _Mode(EagerMode):
+    supports_higher_order_operators = True
+
     def __init__(self, interceptor: Interceptor) -> None:
         super().__init__()
         self._interceptor = interceptor
@@ -79,6 +87,8 @@ class _Mode(EagerMode):
         restore_view_bits()
         if instruments_off or works_on_shapes_only():
             return func(*args, **kwargs)
+        if not hasattr(func, "overloadpacket"):
+            return self._interceptor.higher_order.run(func, args, kwargs)
         if any(kind.__torch_dispatch__ is not torch.Tensor.__torch_dispatch__ for kind in types):
             return NotImplemented  # the subclass turns it into plain calls, which come back here
         if (key := _key_of_its_parts(func)) is not None:
@@ -86,10 +96,13 @@ class _Mode(EagerMode):
                 return func._op_dk(key, *args, **kwargs)
         with instruments_off:
             try:
-                return self._interceptor.on_call(describe(func), args, kwargs)
+                returned = self._interceptor.on_call(describe(func), args, kwargs)
             except Exception as error:
                 self._interceptor.on_error(describe(func), args, kwargs, error)
                 raise
+            for listener in self._interceptor.kernels.call_listeners:
+                listener(describe(func), args, kwargs, returned)
+            return returned
 
 
 @functools.lru_cache(maxsize=None)
@@ -119,6 +132,9 @@ class Interceptor:
         self._plan = plan
         self._watching = plan.observes_operators
         self._locator = Locator()
+        self.kernels = KernelContext(plan, log, self.ledger, self._locator, lambda: _Mode(self))
+        self.higher_order = HigherOrderOperators(self.kernels)
+        self._custom = CustomOperators(self.kernels)
         self._hazards = Hazards(self.ledger)
         self.streams = Streams(self.ledger) if plan.instrument == "audit" and plan.side == "gpu" else None
         self._auditor = Auditor(plan, log, self.ledger, recorder)
@@ -156,7 +172,8 @@ class Interceptor:
             if self._plan.has("zero_empty") and is_plain(returned):
                 returned.zero_()
         else:
-            returned = self._auditor.run(operator, call_site, execute)
+            auditor = self._custom if operator.kind is Kind.CUSTOM else self._auditor
+            returned = auditor.run(operator, call_site, execute)
             self.ledger.calls[call_site.operator, call_site.device] += 1
             if self.streams and call_site.device == "gpu":
                 self.streams.check(operator, call_site, returned)
@@ -192,13 +209,6 @@ class Interceptor:
         with instruments_off:
             call_site = self._call_site(operator.full_name, device_of(arguments), arguments)
         return self._auditor.run_composite(operator, call_site, lambda: original(*args, **kwargs))
-
-    def on_triton(self, original: Function, kernel: Any, *args: Any, **kwargs: Any) -> Any:
-        if not instruments_off:
-            call_site = CallSite(f"triton.{kernel.__name__}.default", "gpu", self._locator.locate, {})
-            self.ledger.calls[call_site.operator, "gpu"] += 1
-            self.ledger.note("unaudited", call_site, "a Triton kernel")
-        return original(kernel, *args, **kwargs)
 
     def _on_result(self, tensor: torch.Tensor, via: str) -> None:
         """Printing a tensor or taking its item is a copy to the host that no operator call shows."""

@@ -31,6 +31,8 @@ _CHANGES: dict[ChangeKind, str] = {
     "argument": "{}",
     "drop_argument": "{} left out",
     "only_step": "step {} alone",
+    "compiler_setting": "{}",
+    "no_graphs": "graphed code run afresh",
 }
 _LISTED_CHANGES = 5
 _INSTRUMENTS: dict[Instrument, str] = {
@@ -40,6 +42,7 @@ _INSTRUMENTS: dict[Instrument, str] = {
     "nonfinite": "search for NaN",
     "watch": "watch for NaN",
     "modules": "record of modules",
+    "compiled": "audit of compiled graphs",
 }
 
 

@@ -17,8 +17,9 @@ from reprobundle.bundle.model.base import (
     matching,
 )
 from reprobundle.bundle.model.collectives import Exchange
+from reprobundle.bundle.model.compiler import Miscompile
 
-OperatorName = Annotated[str, matching(r"\w+\.\w+\.\w+")]
+OperatorName = Annotated[str, matching(r"\w+\.\w+(\.\w+)?")]
 Kind = Literal[
     "wrong",
     "unspecified",
@@ -30,6 +31,7 @@ Kind = Literal[
     "nan",
     "unaudited",
     "raised",
+    "miscompiled",
 ]
 # The ways in which a call may be less precise than its dtype suggests, from the most general to the most specific.
 LowPrecision = Literal[
@@ -44,6 +46,7 @@ LowPrecision = Literal[
     "statistic_overflows",
 ]
 ObservationReason = Literal[LowPrecision, "dropout", "to_host", "other_stream", "freed_early", "intermittent"]
+Reference = Literal["float64", "interpreter", "cpu_path", "cpu_run", "afresh"]
 
 
 class StoredTensor(Record, frozen=True, omit_defaults=True):
@@ -105,6 +108,7 @@ class Fault(Record, frozen=True):
     map: Annotated[ErrorMap | None, about("Where the errors lie, for a fault that has a bound.")] = None
     marginal: Annotated[bool, about("Whether the excess is too slight to count as a defect by itself.")] = False
     wrong_size: Annotated[bool, about("Whether the output has another number of elements than it should.")] = False
+    against: Annotated[Reference, about("What the reference is. docs/format.md explains each kind.")] = "float64"
 
 
 class Observation(Record, frozen=True):
@@ -124,6 +128,8 @@ class Observation(Record, frozen=True):
     reason: Annotated[ObservationReason | None, about("The particulars as a code, where they decide anything.")] = None
     rank: Rank = None
     gpu_index: GpuIndex = 0
+    miscompile: Annotated[Miscompile | None, about("For a wrong compiled graph, where it goes wrong.")] = None
+    scripts: Annotated[tuple[str, ...], about("Programs of the reporter's code that may show the fault alone.")] = ()
 
     @property
     def comes_and_goes(self) -> bool:

@@ -9,7 +9,7 @@ from reprobundle.bundle.model.runs import Change
 from reprobundle.diagnosis.comparing.results import Comparison, Difference, compare
 from reprobundle.diagnosis.reasons.base import Reason
 from reprobundle.diagnosis.reasons.caveats import Note
-from reprobundle.diagnosis.reasons.defects import WrongCompiler
+from reprobundle.diagnosis.reasons.compiler import WrongCompiler
 from reprobundle.diagnosis.reasons.differences import CompiledDraws, CompiledRounding
 from reprobundle.diagnosis.runs.audit import Audit
 from reprobundle.diagnosis.runs.endings import non_numeric_failure

@@ -6,7 +6,8 @@ from reprobundle.bundle.model.runs import Change
 from reprobundle.diagnosis.checks.repeats import DETERMINISTIC
 from reprobundle.diagnosis.comparing.results import compare
 from reprobundle.diagnosis.reasons.base import Reason
-from reprobundle.diagnosis.reasons.defects import Crash, WrongCompiler, WrongKernel
+from reprobundle.diagnosis.reasons.compiler import WrongCompiler
+from reprobundle.diagnosis.reasons.defects import Crash, WrongKernel
 from reprobundle.diagnosis.reasons.differences import Nondeterminism, ProvedHazard, StreamRace
 from reprobundle.diagnosis.runs.setup import EAGER
 from reprobundle.diagnosis.runs.store import NotRunError

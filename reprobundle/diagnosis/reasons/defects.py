@@ -1,4 +1,4 @@
-"""Reasons that blame the GPU stack, an operator or the compiler."""
+"""Reasons that blame the GPU stack or a kernel."""
 
 import enum
 from dataclasses import dataclass
@@ -7,7 +7,6 @@ from reprobundle.bundle.model.audit import Fault, Observation
 from reprobundle.bundle.model.environment import Check
 from reprobundle.bundle.model.runs import Change, Ending
 from reprobundle.bundle.model.verdict import Cause
-from reprobundle.diagnosis.comparing.results import Difference
 from reprobundle.diagnosis.reasons.base import Detail, Reason
 from reprobundle.diagnosis.reasons.differences import Cure
 from reprobundle.diagnosis.runs.setup import Setup
@@ -85,14 +84,6 @@ class ClaimedKernel(Reason):
 
     cause: Cause = "kernel"
     call: Observation
-
-
-@dataclass(frozen=True, kw_only=True)
-class WrongCompiler(Reason):
-    cause: Cause = "compiler"
-    confirmed: bool = True
-    setup: Setup
-    difference: Difference
 
 
 @dataclass(frozen=True)

@@ -80,6 +80,7 @@ class Fault:
     confirmed_by: str | None = None
     marginal: bool = False
     wrong_size: bool = False
+    against: str = "float64"
 
 
 @dataclass(frozen=True)

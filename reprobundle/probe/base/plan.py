@@ -27,6 +27,8 @@ ChangeKind = Literal[
     "argument",
     "drop_argument",
     "only_step",
+    "compiler_setting",
+    "no_graphs",
 ]
 
 

@@ -1,4 +1,4 @@
-"""Sentences for a broken stack, a crash, a wrong kernel and a wrong compiler."""
+"""Sentences for a broken stack, a crash and a wrong kernel."""
 
 from reprobundle.bundle.model.audit import Fault
 from reprobundle.diagnosis.reasons.defects import (
@@ -9,7 +9,6 @@ from reprobundle.diagnosis.reasons.defects import (
     FirstNan,
     Link,
     Machine,
-    WrongCompiler,
     WrongKernel,
 )
 from reprobundle.diagnosis.reasons.differences import Cure
@@ -18,8 +17,6 @@ from reprobundle.reports.findings.phrases import (
     Figures,
     Text,
     describe_cure,
-    describe_difference,
-    finite,
     name,
     text_of,
 )
@@ -137,17 +134,6 @@ def _(reason: ClaimedKernel) -> Text:
         f"The reporter's audit found {reason.operator} wrong on the {reason.call.device.upper()}.",
         "Replay on the same kind of device, or with a torch like the reporter's.",
         f"This is the reporter's claim, and was not checked here: {reason.call.detail}.",
-    )
-
-
-@text_of.register
-def _(reason: WrongCompiler) -> Text:
-    difference = describe_difference(reason.difference, ("in eager mode", "when compiled"))
-    return Text(
-        f"torch.compile is wrong on the {name(reason.setup)}: {difference}.",
-        "Report it to PyTorch with this bundle. Until it is fixed, run without torch.compile.",
-        "With torch.compile off the difference is gone, and rounding the operators at random does not bring it about.",
-        finite(gap=reason.difference.gap),
     )
 
 

@@ -1,0 +1,1 @@
+"""Follow torch.compile, and audit the graphs that it compiles."""

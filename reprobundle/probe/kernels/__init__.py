@@ -1,0 +1,1 @@
+"""Audit the kernels that are no ATen operator."""

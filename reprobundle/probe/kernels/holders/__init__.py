@@ -1,0 +1,1 @@
+"""Audit the modules and autograd Functions that hold kernels of their own."""

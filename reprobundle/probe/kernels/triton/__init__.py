@@ -1,0 +1,1 @@
+"""Audit Triton launches."""
