@@ -15,6 +15,7 @@ from reprobundle.experiments.queue import RunQueue
 from reprobundle.experiments.script import ScriptRunner
 from reprobundle.jobs.large_files import LargeFileChangedError
 from reprobundle.jobs.scratch import NoRoomError
+from reprobundle.minimize.code import code_reproducers_for
 from reprobundle.minimize.search import Minimizer, reproducers_for
 from reprobundle.reports.findings.verdict import verdict_of
 
@@ -38,7 +39,9 @@ def diagnosed(
         if seconds:
             minimizer = Minimizer(runner.runtime, store.recordings, environment.variables, seconds, runner)
             made, notes = reproducers_for(verdict, minimizer)
-            manifest = replace(manifest, reproducers=made, verdict=replace(verdict, limits=[*verdict.limits, *notes]))
+            coded, more_notes = code_reproducers_for(verdict, store.recordings, environment, runner.runtime)
+            verdict = replace(verdict, limits=[*verdict.limits, *notes, *more_notes])
+            manifest = replace(manifest, reproducers=made, code_reproducers=coded, verdict=verdict)
     except KeyboardInterrupt:
         progress.say("diagnosis stopped. The bundle holds the runs so far.")
     except (NoRoomError, LargeFileChangedError) as error:

@@ -30,10 +30,11 @@ from reprobundle.diagnosis.effort import MINIMIZE_SECONDS
 def minimize(
     path: Path, output: Path | None, as_test: bool, operator: str | None, python: str | None, timeout: float
 ) -> None:
-    """Write a standalone script that shows a kernel or crash finding in one call. Runs none of the bundle's code."""
+    """Write a standalone script that shows a kernel, crash or compiler finding. Runs none of the bundle's code."""
     from reprobundle.bundle.read import open_bundle
-    from reprobundle.minimize.session import reproducer_of
-    from reprobundle.reports.console.minimize import describe_trial
+    from reprobundle.minimize.session import code_reproducer_of, finding_to_show, reproducer_of
+    from reprobundle.reports import code_reproducer
+    from reprobundle.reports.console.minimize import describe_trial, describe_unrun
     from reprobundle.reports.reproducer import pytest_for, script_for
     from reprobundle.runtimes.local.host import HostRuntime
     from reprobundle.runtimes.local.interpreter import find_python
@@ -41,11 +42,17 @@ def minimize(
     if output:
         outputs.REPRODUCER.check(output)
     with open_bundle(path, with_files=False) as bundle:
-        reproducer, trial = reproducer_of(bundle, operator, HostRuntime(find_python(python)), timeout)
-    text = pytest_for(reproducer) if as_test else script_for(reproducer)
+        finding = finding_to_show(bundle, operator)
+        if coded := code_reproducer_of(bundle, finding):
+            program, tried = coded
+            text = code_reproducer.pytest_for(program) if as_test else code_reproducer.script_for(program)
+            status = describe_unrun(program, tried)
+        else:
+            reproducer, trial = reproducer_of(bundle, finding, HostRuntime(find_python(python)), timeout)
+            text = pytest_for(reproducer) if as_test else script_for(reproducer)
+            status = describe_trial(reproducer, trial)
     if output:
         outputs.write_output(output, text)
     else:
         click.echo(text, nl=False)
-    status = describe_trial(reproducer, trial)
     progress.say(f"wrote {output}. {status}" if output else status)

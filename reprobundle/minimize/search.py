@@ -25,7 +25,7 @@ from reprobundle.jobs.suspects import SuspectFiles
 from reprobundle.minimize.trial import run_trial
 from reprobundle.probe.base.plan import Plan
 
-_MOST_REPRODUCERS = 3
+MOST_REPRODUCERS = 3
 _SECONDS_OF_GRACE = 180
 # A call that reads memory which is not its own fails in one process and passes in the next.
 _FRESH_PROCESSES = 3
@@ -94,8 +94,7 @@ class Minimizer:
         return files.from_storages(seen.operator, extracted.call, storages)
 
     def _first_that_fails(self, candidates: Iterable[Reproducer]) -> Reproducer:
-        kept = {k: v for k, v in of_torch(self.variables).items() if k not in _OF_THE_WHOLE_SCRIPT}
-        why_not = ""
+        kept, why_not = variables_of_one_call(self.variables), ""
         for candidate in (replace(each, variables=kept) for each in candidates):
             with progress.step("running the reproducer in fresh processes"):
                 trial = self._try_repeatedly(candidate)
@@ -117,18 +116,26 @@ def _is_marginal(seen: Observation | OpenCall) -> bool:
     return isinstance(seen, Observation) and seen.fault is not None and seen.fault.marginal
 
 
+def variables_of_one_call(variables: Mapping[str, str]) -> dict[str, str]:
+    return {name: value for name, value in of_torch(variables).items() if name not in _OF_THE_WHOLE_SCRIPT}
+
+
+def is_of_torch(operator: str) -> bool:
+    return operator.partition(".")[0] in ("aten", "prims")
+
+
 def faults_of(verdict: Verdict) -> list[Finding]:
-    """The findings that one call can show."""
+    """The findings that one call of a function of torch can show."""
     faults = [
         each for each in verdict.findings if each.cause in ("kernel", "crash") and each.operator and each.confirmed
     ]
-    return [each for each in faults if each.reason != "wrong_collective"]
+    return [each for each in faults if is_of_torch(each.operator or "")]
 
 
 def reproducers_for(verdict: Verdict, minimizer: Minimizer) -> tuple[list[Reproducer], list[str]]:
     """Those that could be made, and a sentence on each that could not."""
     made, notes = [], []
-    for finding in faults_of(verdict)[:_MOST_REPRODUCERS]:
+    for finding in faults_of(verdict)[:MOST_REPRODUCERS]:
         try:
             made.append(minimizer.reproducer_for(finding))
         except NoReproducerError as error:

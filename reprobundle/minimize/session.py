@@ -3,27 +3,31 @@
 from reprobundle import progress
 from reprobundle.bundle.contents import Bundle
 from reprobundle.bundle.index import tensor_members
-from reprobundle.bundle.model.reproducer import Reproducer
+from reprobundle.bundle.model.reproducer import CodeReproducer, Reproducer
+from reprobundle.bundle.model.verdict import Finding
 from reprobundle.environment.survey import survey
 from reprobundle.errors import BadInputError, ReprobundleError
 from reprobundle.jobs.capacity import memory_cap
 from reprobundle.jobs.job import Runtime
 from reprobundle.jobs.reproducer_run import ReproducerRun
+from reprobundle.minimize.code import NOT_WRITABLE, candidates_for, findings_in_code
 from reprobundle.minimize.search import Minimizer, NoReproducerError, faults_of
 from reprobundle.minimize.trial import run_trial
 
 
-def reproducer_of(
-    bundle: Bundle, operator: str | None, runtime: Runtime, seconds: float
-) -> tuple[Reproducer, ReproducerRun]:
-    """The reproducer, and how it ran on this machine."""
+def finding_to_show(bundle: Bundle, operator: str | None) -> Finding:
     manifest, verdict = bundle.manifest, bundle.manifest.verdict
     if manifest.companion and not tensor_members(manifest).isdisjoint(bundle.missing):
         progress.say(f"some of the evidence is in {manifest.companion.name}, which is not beside the bundle.")
-    faults = faults_of(verdict) if verdict else []
+    showable = [*faults_of(verdict), *findings_in_code(verdict)] if verdict else []
+    faults = [each for each in verdict.findings if each in showable] if verdict else []
     if not faults and verdict and verdict.findings[0].reason == "wrong_collective":
         raise BadInputError(
             f"{verdict.operator} needs all of its ranks, so it cannot be cut down. Share the bundle instead."
+        )
+    if not faults and verdict and verdict.cause == "compiler":
+        raise BadInputError(
+            "the fault was not narrowed to an operator, so it cannot be cut down. Share the bundle instead."
         )
     if not faults:
         held = f"its verdict is {verdict.cause}" if verdict else "it was not diagnosed"
@@ -38,7 +42,26 @@ def reproducer_of(
     others = [each.operator for each in faults if each is not finding]
     if others and not operator:
         progress.say(f"this is for {finding.operator}. --operator chooses {' or '.join(map(str, others))}.")
+    return finding
 
+
+def code_reproducer_of(bundle: Bundle, finding: Finding) -> tuple[CodeReproducer, bool] | None:
+    """The reproducer, and whether the reporter's machine tried it. None if the finding is in a function of torch."""
+    manifest = bundle.manifest
+    if not (manifest.verdict and finding in findings_in_code(manifest.verdict)):
+        return None
+    if stored := next((each for each in manifest.code_reproducers if each.operator == finding.operator), None):
+        return stored, True
+    if candidates := candidates_for(finding, bundle.recordings, manifest.environment):
+        return candidates[-1], False
+    raise ReprobundleError(f"there is no reproducer for {finding.operator}: {NOT_WRITABLE}. Share the bundle instead.")
+
+
+def reproducer_of(
+    bundle: Bundle, finding: Finding, runtime: Runtime, seconds: float
+) -> tuple[Reproducer, ReproducerRun]:
+    """The reproducer of a finding in a function of torch, and how it ran on this machine."""
+    manifest = bundle.manifest
     stored = next((each for each in manifest.reproducers if each.operator == finding.operator), None)
     if stored:
         with progress.step("trying the reproducer in a fresh process"):

@@ -1,14 +1,16 @@
 """Run a reproducer's script in a fresh process."""
 
+import ast
 import re
 import tempfile
 from pathlib import Path
 
-from reprobundle.bundle.model.reproducer import Reproducer
+from reprobundle.bundle.model.reproducer import CodeReproducer, Reproducer
 from reprobundle.errors import EXIT_DEFECT, EXIT_NO_DEFECT
 from reprobundle.jobs.job import Job, Runtime
 from reprobundle.jobs.reproducer_run import ReproducerRun
 from reprobundle.probe.base.plan import Plan
+from reprobundle.reports import code_reproducer
 from reprobundle.reports.reproducer import script_for
 
 _TIME_LIMIT = 300
@@ -32,3 +34,17 @@ def run_trial(reproducer: Reproducer, runtime: Runtime, most_bytes: int = 0) -> 
     # A backward call is logged after its forward one.
     logged = _LIBRARY_LINE.findall(f"{outcome.stdout}\n{outcome.stderr}")
     return ReproducerRun(outcome.status == EXIT_DEFECT, library_line=" ".join(logged[-1].split()) if logged else None)
+
+
+def shows_the_fault(reproducer: CodeReproducer, runtime: Runtime) -> bool:
+    """Python also exits 1 for a script that it cannot compile, so that is ruled out first."""
+    text = code_reproducer.script_for(reproducer)
+    try:
+        ast.parse(text)
+    except SyntaxError:
+        return False
+    with tempfile.TemporaryDirectory(prefix="reprobundle-") as folder:
+        Path(folder, "reproducer.py").write_text(text, "utf-8")
+        plan = Plan("run", script="reproducer.py", side=reproducer.device)
+        with runtime.execute(Job(plan, _TIME_LIMIT, Path(folder))) as outcome:
+            return outcome.status == EXIT_DEFECT

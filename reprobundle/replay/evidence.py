@@ -44,9 +44,7 @@ def judge_again(recordings: list[Recording], runtime: Runtime) -> tuple[list[Rec
         if judgement is None or judgement.kind == "unaudited":
             if seen.fault and seen.fault.marginal:
                 return seen  # it accuses nobody by itself
-            return replace(
-                seen, fault=None, detail=judgement.detail if judgement else "no evidence was kept, for its size"
-            )
+            return replace(seen, fault=None, detail=judgement.detail if judgement else _why_no_evidence(seen))
         if judgement.kind != "wrong":
             caveats.append(RefutedAccusation(seen.operator))
             return None
@@ -62,6 +60,12 @@ def judge_again(recordings: list[Recording], runtime: Runtime) -> tuple[list[Rec
         return dataclasses.replace(recording, run=replace(recording.run, audit=watch))
 
     return [with_revisions(recording) for recording in recordings], caveats
+
+
+def _why_no_evidence(seen: Observation) -> str:
+    if seen.operator.startswith(("aten.", "prims.")):
+        return "no evidence was kept, for its size"
+    return "its reference is made from the reporter's own code, which was not run for this"
 
 
 def _run_judge(accused: list[tuple[Recording, Observation]], runtime: Runtime) -> list[events.Judged]:

@@ -44,6 +44,7 @@ def save_runs(runs: RunsHere, source: Path, companion: Path | None, target: Path
             environment=_with_needed_packages(runs.machine, original.manifest.environment),
             verdict=replace(runs.verdict, reproduced=None, recorded_cause=None, substitutions=[]),
             reproducers=[],
+            code_reproducers=[],
             companion=None,
         )
         with guard.cleaned(Bundle(manifest, runs.recordings, original.files)) as public:

@@ -12,7 +12,7 @@ from bundles import accusations, members_of, rewrite, with_files, zipped
 from reprobundle.bundle.read import check_bundle, open_bundle
 from reprobundle.bundle.write import write_bundle
 from reprobundle.errors import BadBundleError
-from reprobundle.minimize.session import reproducer_of
+from reprobundle.minimize.session import finding_to_show, reproducer_of
 from reprobundle.replay.evidence import judge_again
 
 
@@ -59,7 +59,7 @@ def test_the_judge_and_a_strangers_reproducer_run_under_a_memory_limit():
         with pytest.raises(LookupError) as judging:
             judge_again(bundle.recordings, Peeking())
         with pytest.raises(LookupError) as trying:
-            reproducer_of(bundle, None, Peeking(), 1)
+            reproducer_of(bundle, finding_to_show(bundle, None), Peeking(), 1)
     assert 0 < judging.value.args[0] < 9e9
     assert 0 < trying.value.args[0] < os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
 

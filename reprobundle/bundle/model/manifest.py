@@ -7,7 +7,7 @@ from msgspec import field
 from reprobundle.bundle.model.base import Count, Record, RelativePath, Sha256, about, matching
 from reprobundle.bundle.model.command import Command
 from reprobundle.bundle.model.environment import Environment
-from reprobundle.bundle.model.reproducer import Reproducer
+from reprobundle.bundle.model.reproducer import CodeReproducer, Reproducer
 from reprobundle.bundle.model.runs import Run, Seed
 from reprobundle.bundle.model.verdict import Verdict
 
@@ -97,6 +97,13 @@ class Manifest(Record, frozen=True, kw_only=True):
     large_files: Annotated[list[LargeFile], about("Inputs that are named, and not packed.")] = field(
         default_factory=list
     )
+    code_reproducers: Annotated[
+        list[CodeReproducer], about("One program for each wrong kernel outside ATen, or compiled graph.")
+    ] = field(default_factory=list)
+
+    @property
+    def all_reproducers(self) -> list[Reproducer | CodeReproducer]:
+        return [*self.reproducers, *self.code_reproducers]
 
     @property
     def all_members(self) -> dict[str, Member]:

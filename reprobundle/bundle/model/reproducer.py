@@ -1,6 +1,6 @@
-"""One call that shows a fault, as data from which a script is written.
+"""One call that shows a fault, as data from which a script is written, or as the reporter's own code.
 
-The patterns here are what keeps that data from becoming code: no path, free text or other function fits them.
+The patterns of a `Reproducer` keep its data from becoming code: no path, free text or other function fits them.
 """
 
 from typing import Annotated, Literal
@@ -96,3 +96,14 @@ class Reproducer(Record, frozen=True, kw_only=True, omit_defaults=True):
         Annotated[str, matching(r"(MIOpenDriver|hipblaslt-bench|rocblas-bench)( [A-Za-z0-9_.,:=+-]+)+")] | None,
         about("The command with which AMD's library repeats the call, if it logged one."),
     ] = None
+
+
+class CodeReproducer(Record, frozen=True, kw_only=True):
+    """A program that shows a fault in a kernel outside ATen or in a compiled graph. It is the reporter's code."""
+
+    operator: Annotated[OperatorName, about("The kernel or operator at fault.")]
+    device: Annotated[DeviceType, about("Where it fails.")]
+    torch: Annotated[Version, about("The torch that it failed on.")]
+    compiled: Annotated[bool, about("Whether the operator is wrong only under torch.compile.")]
+    variables: Annotated[dict[str, str], about("The reporter's variables that change numerics.")]
+    source: Annotated[str, about("Its text. Nothing but a capture runs it.")]

@@ -36,7 +36,7 @@ class Output:
 
 MARKDOWN = Output("a Markdown report", b"### ", rb"<sub>Written by reprobundle \S+</sub>\s*\Z")
 PAGE = Output("a page", b"<!doctype html>", rb"<footer[^>]*>Written by reprobundle ")
-REPRODUCER = Output("a reproducer", b"# aten.")
+REPRODUCER = Output("a reproducer", b"# ", rb"\A.* with torch \S+\s+# This (script exits 1|test fails) where")
 TABLE = Output("a table", b"| bundle |", rb"\d cells?: [^\n]*\s*\Z")
 JUNIT = Output("a JUnit report", b"<?xml ", rb'<testsuites [^>]*name="reprobundle matrix"')
 CHECKLIST = Output("a checklist", b"PK\x03\x04", rb"(?s)\A.{26}checklist\.json")

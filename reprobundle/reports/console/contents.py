@@ -54,7 +54,7 @@ def render_contents(manifest: Manifest) -> str:
         ("Seeds", _seeds(manifest)),
         ("Runs", _runs(manifest)),
         ("Pictures", _pictures(manifest)),
-        ("Shrunk", ", ".join(f"{each.operator}, for `reprobundle minimize`" for each in manifest.reproducers)),
+        ("Shrunk", ", ".join(f"{each.operator}, for `reprobundle minimize`" for each in manifest.all_reproducers)),
         ("Removed", "; ".join(map(describe_removed, manifest.removed))),
         *(("Lacks", what) for what in manifest.lacks),
     ]

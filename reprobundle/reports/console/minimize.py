@@ -1,7 +1,8 @@
 """What is said about a reproducer."""
 
-from reprobundle.bundle.model.reproducer import Reproducer
+from reprobundle.bundle.model.reproducer import CodeReproducer, Reproducer
 from reprobundle.jobs.reproducer_run import ReproducerRun
+from reprobundle.reports.code_reproducer import CAUTION
 
 
 def describe_trial(reproducer: Reproducer, trial: ReproducerRun) -> str:
@@ -12,3 +13,8 @@ def describe_trial(reproducer: Reproducer, trial: ReproducerRun) -> str:
     if trial.fails is None:
         return f"It was not run here{'' if trial.lacks_gpu else ' to its end'}: {trial.why_not}. {theirs}"
     return f"It was run here, and exits 0: this machine does not have the bug. {theirs}"
+
+
+def describe_unrun(reproducer: CodeReproducer, tried: bool) -> str:
+    theirs = "it exited 1" if tried else "it was not tried or did not fail, so it may not show the bug"
+    return f"{CAUTION} It was not run here. On the reporter's machine (torch {reproducer.torch}) {theirs}."

@@ -4,13 +4,12 @@ from collections.abc import Iterable
 
 from reprobundle import __version__
 from reprobundle.bundle.model.manifest import Manifest
-from reprobundle.bundle.model.reproducer import Reproducer
 from reprobundle.bundle.model.verdict import Verdict
 from reprobundle.reports import verdicts
 from reprobundle.reports.gfm import fence, prose, table_row
 from reprobundle.reports.issue import machines, pictures, trials
 from reprobundle.reports.issue.outputs import heading_for, outputs
-from reprobundle.reports.issue.report import Report
+from reprobundle.reports.issue.report import Report, ShownScript
 from reprobundle.text import clipped, count
 
 # GitHub takes 65,536 characters, and the form's other fields need some. Bytes are counted, as the strictest measure.
@@ -117,7 +116,7 @@ def _reproducer(report: Report, room: int) -> list[str]:
         *([report.about_options, *_listing(report.options, 2_000, "option")] if report.options else []),
         *(_large_files(report) if report.large_files else []),
     ]
-    scripts = [_script(*each) for each in report.reproducers]
+    scripts = [_script(each) for each in report.reproducers]
     kept = _fitting(scripts, room - _size(whole) - 3_000)
     if len(kept) < len(scripts):
         kept.append(f"*Cut for length: {count(len(scripts) - len(kept), 'reproducer')}. Use this command instead:*")
@@ -130,13 +129,15 @@ def _large_files(report: Report) -> list[str]:
     return [*about, *_listing(report.large_files, 3_000, "file")]
 
 
-def _script(reproducer: Reproducer, script: str) -> str:
+def _script(reproducer: ShownScript) -> str:
+    script = reproducer.script
     blocks = [fence(script, "python")]
     if len(script) > _LONG_SCRIPT:
         blocks = _folded(f"A script of {count(len(script), 'character')}, with its inputs", blocks)
     if reproducer.library_line:
         blocks += ["This command makes the same call directly in AMD's library:", fence(reproducer.library_line, "sh")]
-    return "\n\n".join([prose(f"This script shows the fault in {reproducer.operator}, and needs only torch:"), *blocks])
+    more = f". {reproducer.caution}" if reproducer.caution else ", and needs only torch:"
+    return "\n\n".join([prose(f"This script shows the fault in {reproducer.operator}{more}"), *blocks])
 
 
 def _outputs(report: Report) -> list[str]:

@@ -7,11 +7,11 @@ from typing import Literal
 from msgspec.structs import replace
 
 from reprobundle.bundle.model.manifest import Manifest
-from reprobundle.bundle.model.reproducer import Reproducer
+from reprobundle.bundle.model.reproducer import CodeReproducer, Reproducer
 from reprobundle.bundle.model.runs import Run
 from reprobundle.bundle.model.verdict import DEFECTS, SymptomKind, Verdict
 from reprobundle.diagnosis.degenerate_replies import repeated_token
-from reprobundle.reports import large_files, verdicts
+from reprobundle.reports import code_reproducer, large_files, verdicts
 from reprobundle.reports.reproducer import script_for
 from reprobundle.reports.servers import as_curl
 from reprobundle.text import count
@@ -23,6 +23,22 @@ _MACHINES: dict[Origin, str] = {
     "replay": "the replaying machine",
 }
 _LISTED_SUBSTITUTIONS = 30
+
+
+@dataclass(frozen=True)
+class ShownScript:
+    """A reproducer as a report shows it. `caution` is empty for one that needs only torch."""
+
+    operator: str
+    script: str
+    library_line: str | None = None
+    caution: str = ""
+
+
+def _shown(reproducer: Reproducer | CodeReproducer) -> ShownScript:
+    if isinstance(reproducer, CodeReproducer):
+        return ShownScript(reproducer.operator, code_reproducer.script_for(reproducer), caution=code_reproducer.CAUTION)
+    return ShownScript(reproducer.operator, script_for(reproducer), reproducer.library_line)
 
 
 @dataclass(frozen=True)
@@ -136,12 +152,12 @@ class Report:
         return shlex.join(["reprobundle", arguments[0], name, *arguments[1:]])
 
     @property
-    def reproducers(self) -> list[tuple[Reproducer, str]]:
+    def reproducers(self) -> list[ShownScript]:
         """Each with its script, in the order of the findings. One for an operator that was cleared is left out."""
         findings = self.verdict.findings if self.verdict else []
-        stored = {each.operator: each for each in reversed(self.manifest.reproducers)}
+        stored = {each.operator: each for each in reversed(self.manifest.all_reproducers)}
         accused = dict.fromkeys(each.operator for each in findings if each.cause in DEFECTS)
-        return [(stored[operator], script_for(stored[operator])) for operator in accused if operator in stored]
+        return [_shown(stored[operator]) for operator in accused if operator in stored]
 
     @property
     def grounds(self) -> list[tuple[str, str]]:
