@@ -1,8 +1,12 @@
-"""RNN, LSTM and GRU, as cuDNN, MIOpen and oneDNN fuse them."""
+"""RNN, LSTM and GRU, as cuDNN, MIOpen and oneDNN fuse them.
+
+A sequence is held packed: the rows of its first step, then those of its second, with the longer sequences first.
+Whatever does not depend on the step before is computed for all rows at once, since a call has hundreds of steps.
+"""
 
 from __future__ import annotations
 
-from typing import Any, Callable, Sequence
+from typing import Any, NamedTuple, Sequence
 
 import torch
 from torch import Tensor
@@ -29,82 +33,204 @@ def _gru_cell(from_input: Tensor, from_hidden: Tensor, hidden: Tensor) -> Tensor
     return new + (update_i + update_h).sigmoid() * (hidden - new)
 
 
-def _step(mode: int, x: Tensor, hidden: Tensor, cell: Tensor, weights: Sequence[Tensor]) -> tuple[Tensor, Tensor]:
-    """`weights` holds the two matrices, then the two biases if any, then the projection if any."""
-    from_input, from_hidden = x @ weights[0].mT, hidden @ weights[1].mT
-    if len(weights) >= 4:
-        from_input, from_hidden = from_input + weights[2], from_hidden + weights[3]
-    if mode == _LSTM:
-        hidden, cell, _ = _lstm_cell(from_input + from_hidden, cell)
-        return hidden @ weights[-1].mT if len(weights) % 2 else hidden, cell
-    if mode == _GRU:
-        return _gru_cell(from_input, from_hidden, hidden), cell
-    return (torch.relu if mode == _RELU else torch.tanh)(from_input + from_hidden), cell
+class _Weights(NamedTuple):
+    input: Tensor
+    hidden: Tensor
+    input_bias: Tensor | None
+    hidden_bias: Tensor | None
+    projection: Tensor | None
 
 
-def _direction(
-    mode: int, steps: Sequence[Tensor], hidden: Tensor, cell: Tensor, weights: Sequence[Tensor], reverse: bool
-) -> tuple[list[Tensor], Tensor, Tensor]:
-    outputs = []
-    for x in reversed(steps) if reverse else steps:
-        live = len(x)  # the longer sequences of a packed batch come first
-        new_hidden, new_cell = _step(mode, x, hidden[:live], cell[:live], weights)
-        hidden, cell = torch.cat([new_hidden, hidden[live:]]), torch.cat([new_cell, cell[live:]])
-        outputs.append(new_hidden)
-    return outputs[::-1] if reverse else outputs, hidden, cell
+def _named(weights: Sequence[Tensor]) -> _Weights:
+    """They come as the two matrices, then the two biases if any, then the projection if any."""
+    input_bias, hidden_bias = weights[2:4] if len(weights) >= 4 else (None, None)
+    return _Weights(weights[0], weights[1], input_bias, hidden_bias, weights[-1] if len(weights) % 2 else None)
+
+
+def _linear(rows: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+    return rows @ weight.mT if bias is None else torch.addmm(bias, rows, weight.mT)
+
+
+def _first(state: Tensor, live: int) -> Tensor:
+    return state if live == len(state) else state[:live]
+
+
+def _updated(state: Tensor, live: Tensor) -> Tensor:
+    """A sequence that has ended, or has not begun, keeps its state."""
+    return live if len(live) == len(state) else torch.cat([live, state[len(live) :]])
+
+
+class _Direction:
+    """One layer's pass over a sequence in one direction. Outside an LSTM, `cell` is carried along and never read."""
+
+    def __init__(
+        self, mode: int, rows: Tensor, sizes: list[int], states: Sequence[Tensor], weights: _Weights, reverse: bool
+    ) -> None:
+        self._mode, self._rows, self._sizes, self._weights = mode, rows, sizes, weights
+        self._order = range(len(sizes))[:: -1 if reverse else 1]
+        self._from_input = _linear(rows, weights.input, weights.input_bias)
+        from_input, (hidden, cell) = self._from_input.split(sizes), states
+        steps = {}
+        for step in self._order:
+            before = _first(hidden, sizes[step]), _first(cell, sizes[step])
+            output, new_cell = self._step(from_input[step], *before)
+            hidden, cell = _updated(hidden, output), _updated(cell, new_cell)
+            steps[step] = output, *before
+        outputs, self._hiddens, self._cells = zip(*(steps[step] for step in range(len(sizes))))
+        self.output, self.hidden, self.cell = torch.cat(outputs), hidden, cell
+
+    def _step(self, from_input: Tensor, hidden: Tensor, cell: Tensor) -> tuple[Tensor, Tensor]:
+        weights = self._weights
+        from_hidden = _linear(hidden, weights.hidden, weights.hidden_bias)
+        if self._mode == _LSTM:
+            hidden, cell, _ = _lstm_cell(from_input + from_hidden, cell)
+            return hidden if weights.projection is None else hidden @ weights.projection.mT, cell
+        if self._mode == _GRU:
+            return _gru_cell(from_input, from_hidden, hidden), cell
+        return (torch.relu if self._mode == _RELU else torch.tanh)(from_input + from_hidden), cell
+
+    def backward(
+        self, grad_output: Tensor, grad_hidden: Tensor | None, grad_cell: Tensor | None
+    ) -> tuple[Tensor, Tensor, Tensor, list[Tensor]]:
+        """The gradients of the input, of the two first states, and of the weights."""
+        weights, hiddens = self._weights, torch.cat(self._hiddens)
+        from_hidden = _linear(hiddens, weights.hidden, weights.hidden_bias)
+        grad_hidden = torch.zeros_like(self.hidden) if grad_hidden is None else grad_hidden
+        grad_cell = torch.zeros_like(self.cell) if grad_cell is None else grad_cell
+        incoming, of_projection = grad_output.split(self._sizes), []
+        if self._mode == _LSTM:
+            of_input, grad_hidden, grad_cell, of_projection = self._lstm_backward(
+                from_hidden, incoming, grad_hidden, grad_cell
+            )
+            of_hidden = of_input
+        else:
+            of_input, of_hidden, grad_hidden = self._hidden_backward(hiddens, from_hidden, incoming, grad_hidden)
+        of_biases = [] if weights.input_bias is None else [of_input.sum(0), of_hidden.sum(0)]
+        of_weights = [of_input.mT @ self._rows, of_hidden.mT @ hiddens, *of_biases, *of_projection]
+        return of_input @ weights.input, grad_hidden, grad_cell, of_weights
+
+    def _hidden_backward(
+        self, hiddens: Tensor, from_hidden: Tensor, incoming: Sequence[Tensor], carried: Tensor
+    ) -> tuple[Tensor, Tensor, Tensor]:
+        """The gradients of the gates' two halves, and of the first state, where there is no cell."""
+        if self._mode == _GRU:
+            workspace = _gru_workspace(self._from_input, from_hidden, hiddens)
+            input_slopes, hidden_slopes, kept = gru_cell_backward(torch.ones_like(hiddens), workspace, False)[:3]
+        else:
+            slopes = (self.output > 0).to(hiddens.dtype) if self._mode == _RELU else 1 - self.output.square()
+            input_slopes, hidden_slopes, kept = slopes, slopes, None
+        by_gate = (len(hiddens), -1, hiddens.shape[1])
+        input_slopes, hidden_slopes = input_slopes.reshape(by_gate), hidden_slopes.reshape(by_gate)
+        step_slopes, step_kept = hidden_slopes.split(self._sizes), () if kept is None else kept.split(self._sizes)
+        totals = list(incoming)
+        for step in reversed(self._order):
+            totals[step] = total = incoming[step] + _first(carried, self._sizes[step])
+            through_gates = (step_slopes[step] * total[:, None]).flatten(1) @ self._weights.hidden
+            carried = _updated(carried, through_gates.addcmul(total, step_kept[step]) if step_kept else through_gates)
+        every = torch.cat(totals)[:, None]
+        return (input_slopes * every).flatten(1), (hidden_slopes * every).flatten(1), carried
+
+    def _lstm_backward(
+        self, from_hidden: Tensor, incoming: Sequence[Tensor], carried: Tensor, carried_cell: Tensor
+    ) -> tuple[Tensor, Tensor, Tensor, list[Tensor]]:
+        """The gradients of the gates, of the two first states, and of the projection if any."""
+        cells, projection = torch.cat(self._cells), self._weights.projection
+        unprojected, new_cells, opened = _lstm_cell(self._from_input + from_hidden, cells)
+        enter, forget, candidate, leave = opened.chunk(4, -1)
+        squashed = new_cells.tanh()
+        of_cell = (candidate * enter * (1 - enter), cells * forget * (1 - forget), enter * (1 - candidate.square()))
+        slopes = torch.cat([*of_cell, squashed * leave * (1 - leave)], -1).split(self._sizes)
+        into_cell, kept = (leave * (1 - squashed.square())).split(self._sizes), forget.split(self._sizes)
+        totals, gates = list(incoming), list(incoming)
+        for step in reversed(self._order):
+            totals[step] = incoming[step] + _first(carried, self._sizes[step])
+            total = totals[step] if projection is None else totals[step] @ projection
+            total_cell = _first(carried_cell, self._sizes[step]).addcmul(total, into_cell[step])
+            gates[step] = slopes[step] * torch.cat([total_cell, total_cell, total_cell, total], -1)
+            carried = _updated(carried, gates[step] @ self._weights.hidden)
+            carried_cell = _updated(carried_cell, total_cell * kept[step])
+        of_projection = [] if projection is None else [torch.cat(totals).mT @ unprojected]
+        return torch.cat(gates), carried, carried_cell, of_projection
+
+
+def _gru_workspace(from_input: Tensor, from_hidden: Tensor, hidden: Tensor) -> Tensor:
+    (reset_i, update_i, new_i), (reset_h, update_h, new_h) = from_input.chunk(3, -1), from_hidden.chunk(3, -1)
+    reset = (reset_i + reset_h).sigmoid()
+    return torch.cat([reset, (update_i + update_h).sigmoid(), (new_i + reset * new_h).tanh(), hidden, new_h], -1)
+
+
+def _packed(sequence: Tensor, arguments: dict[str, Any]) -> Tensor:
+    return sequence if arguments["batch_sizes"] else sequence.transpose(0, int(arguments["batch_first"])).flatten(0, 1)
+
+
+def _unpacked(rows: Tensor, arguments: dict[str, Any]) -> Tensor:
+    if arguments["batch_sizes"]:
+        return rows
+    return rows.unflatten(0, (-1, arguments["hx"].shape[1])).transpose(0, int(arguments["batch_first"]))
+
+
+def _layers(arguments: dict[str, Any]) -> tuple[Tensor, list[list[_Direction]]]:
+    """The last layer's rows, and the directions of each layer."""
+    mode, hx, each = arguments["mode"], arguments["hx"], arguments["weight_stride0"]
+    cx = arguments["cx"] if mode == _LSTM and arguments["cx"] is not None else hx
+    rows, width = _packed(arguments["input"], arguments), 2 if arguments["bidirectional"] else 1
+    sizes = list(arguments["batch_sizes"]) or [hx.shape[1]] * (len(rows) // hx.shape[1])
+    weights = [_named(arguments["weight"][slot * each : (slot + 1) * each]) for slot in range(len(hx))]
+    layers = []
+    for first in range(0, len(hx), width):
+        slots = range(first, first + width)
+        layers.append([_Direction(mode, rows, sizes, (hx[n], cx[n]), weights[n], n > first) for n in slots])
+        rows = torch.cat([direction.output for direction in layers[-1]], -1)
+    return rows, layers
 
 
 @defines("_cudnn_rnn", "miopen_rnn")
-def stack(input: Tensor, weight: list[Tensor], hx: Tensor, cx: Tensor | None, **rest: Any) -> Any:
-    sizes, time, each = rest["batch_sizes"], int(rest["batch_first"]), rest["weight_stride0"]
-    directions = 2 if rest["bidirectional"] else 1
-    steps = input.split(list(sizes)) if sizes else input.unbind(time)
-    ends = []
-    for layer in range(rest["num_layers"]):
-        passes = []
-        for slot in range(layer * directions, (layer + 1) * directions):
-            cell = cx[slot] if rest["mode"] == _LSTM and cx is not None else hx[slot]
-            weights = weight[slot * each : (slot + 1) * each]
-            outputs, *end = _direction(rest["mode"], steps, hx[slot], cell, weights, slot % directions == 1)
-            passes.append(outputs)
-            ends.append(end)
-        steps = [torch.cat(parts, -1) for parts in zip(*passes)]
-    hidden, cell = (torch.stack(states) for states in zip(*ends))
-    return torch.cat(steps) if sizes else torch.stack(steps, time), hidden, cell if rest["mode"] == _LSTM else None
-
-
-def _gradients(forward: Callable[[], Sequence[Any]], inputs: Sequence[Any], arguments: dict[str, Any]) -> list[Any]:
-    wanted = [tensor.requires_grad_() for tensor in inputs if tensor is not None]
-    incoming = [arguments[name] for name in ("grad_output", "grad_hy", "grad_cy")]
-    pairs = [(output, grad) for output, grad in zip(forward(), incoming) if output is not None and grad is not None]
-    outputs, grads = zip(*pairs)
-    found = iter(torch.autograd.grad(outputs, wanted, grads, allow_unused=True))
-    return [None if tensor is None else next(found) for tensor in inputs]
+def stack(**arguments: Any) -> Any:
+    rows, layers = _layers(arguments)
+    hidden, cell = (torch.stack(ends) for ends in zip(*((each.hidden, each.cell) for one in layers for each in one)))
+    return _unpacked(rows, arguments), hidden, cell if arguments["mode"] == _LSTM else None
 
 
 @defines("_cudnn_rnn_backward", "miopen_rnn_backward")
-def stack_backward(**arguments: Any) -> Any:
-    inputs = [arguments["input"], arguments["hx"], arguments["cx"], *arguments["weight"]]
-    grads = _gradients(lambda: stack(**arguments), inputs, arguments)
-    return (*grads[:3], grads[3:])
+def stack_backward(grad_output: Tensor | None, grad_hy: Any, grad_cy: Any, **arguments: Any) -> Any:
+    rows, layers = _layers(arguments)
+    is_lstm = arguments["mode"] == _LSTM
+    grad = torch.zeros_like(rows) if grad_output is None else _packed(grad_output, arguments)
+    found: list[tuple[Tensor, Tensor, Tensor, list[Tensor]]] = []
+    for number, directions in reversed(list(enumerate(layers))):
+        slots = range(number * len(directions), (number + 1) * len(directions))
+        ends = [(_slot(grad_hy, n), _slot(grad_cy if is_lstm else None, n)) for n in slots]
+        grads = [each.backward(part, *end) for each, part, end in zip(directions, grad.chunk(len(slots), -1), ends)]
+        grad, found = sum((each[0] for each in grads[1:]), grads[0][0]), grads + found
+    _, of_hidden, of_cell, of_weights = zip(*found)
+    weights = [tensor for each in of_weights for tensor in each]
+    return _unpacked(grad, arguments), torch.stack(of_hidden), torch.stack(of_cell) if is_lstm else None, weights
 
 
-def _lstm_layer(input: Tensor, weights: list[Tensor], hidden: Tensor, cell: Tensor, rest: dict[str, Any]) -> Any:
-    used = weights if rest["has_biases"] else weights[:2]
-    outputs, hidden, cell = _direction(_LSTM, input.unbind(0), hidden, cell, used, rest["reverse"])
-    return torch.stack(outputs), hidden, cell
+def _slot(states: Tensor | None, number: int) -> Tensor | None:
+    return None if states is None else states[number]
+
+
+def _lstm_layer(input: Tensor, weights: list[Tensor], states: Sequence[Tensor], rest: dict[str, Any]) -> _Direction:
+    named, sizes = _named(weights if rest["has_biases"] else weights[:2]), [input.shape[1]] * len(input)
+    rows = [state.reshape(-1, state.shape[-1]) for state in states]
+    return _Direction(_LSTM, input.flatten(0, 1), sizes, rows, named, rest["reverse"])
 
 
 @defines("mkldnn_rnn_layer")
 def layer(input: Tensor, hx_: Tensor, cx_: Tensor, **rest: Any) -> Any:
-    return _lstm_layer(input, [rest[f"weight{number}"] for number in range(4)], hx_, cx_, rest)
+    done = _lstm_layer(input, [rest[f"weight{number}"] for number in range(4)], (hx_, cx_), rest)
+    return done.output.unflatten(0, input.shape[:2]), done.hidden.reshape(hx_.shape), done.cell.reshape(cx_.shape)
 
 
 @defines("mkldnn_rnn_layer_backward")
-def layer_backward(input: Tensor, hx_: Tensor, cx_tmp: Tensor, **rest: Any) -> Any:
-    weights = [rest[f"weight{number}"] for number in range(1, 5)]
-    inputs = [input, *weights, hx_, cx_tmp]
-    return tuple(_gradients(lambda: _lstm_layer(input, weights, hx_, cx_tmp, rest), inputs, rest))
+def layer_backward(input: Tensor, hx_: Tensor, cx_tmp: Tensor, grad_output: Tensor | None, **rest: Any) -> Any:
+    done = _lstm_layer(input, [rest[f"weight{number}"] for number in range(1, 5)], (hx_, cx_tmp), rest)
+    grad = torch.zeros_like(done.output) if grad_output is None else grad_output.flatten(0, 1)
+    ends = [None if rest[name] is None else rest[name].reshape(done.cell.shape) for name in ("grad_hy", "grad_cy")]
+    of_input, of_hidden, of_cell, of_weights = done.backward(grad, *ends)
+    padded = [*of_weights, None, None][:4]
+    return of_input.reshape(input.shape), *padded, of_hidden.reshape(hx_.shape), of_cell.reshape(cx_tmp.shape)
 
 
 def _biased(gates: Tensor, bias: Tensor | None) -> Tensor:
