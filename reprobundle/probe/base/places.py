@@ -10,11 +10,12 @@ import sys
 import tempfile
 import threading
 from types import FrameType
-from typing import Any, Dict, Iterator
+from typing import Any, Dict, Iterator, Optional, Tuple
 
 from ..system.paths import SYSTEM_FOLDERS, USERS_TEMPORARY_FOLDER, WINDOWS, is_within, lineage, slashed
 
 Place = Dict[str, Any]
+Line = Optional[Tuple[str, int]]
 
 PROBE_FOLDER = os.path.dirname(os.path.dirname(os.path.abspath(__file__)))
 _STANDARD_LIBRARY = os.path.dirname(os.__file__)
@@ -92,11 +93,22 @@ def download_at(path: str) -> str | None:
     return None
 
 
+# Reading a frame's code raises an event for every audit hook, so frames are first told apart by their module's file.
+@functools.lru_cache(maxsize=1 << 16)
+def _is_probe_module(file: Any) -> bool:
+    return isinstance(file, str) and file.startswith(PROBE_FOLDER)
+
+
+@functools.lru_cache(maxsize=1 << 16)
+def _is_library_module(file: Any) -> bool:
+    return isinstance(file, str) and os.path.isabs(file) and not is_user_file(file)
+
+
 def frames(frame: FrameType | None = None) -> Iterator[FrameType]:
     """The stack from the inside out, without the probe's own frames."""
     frame = frame or sys._getframe()
     while frame is not None:
-        if not frame.f_code.co_filename.startswith(PROBE_FOLDER):
+        if not _is_probe_module(frame.f_globals.get("__file__")):
             yield frame
         frame = frame.f_back
 
@@ -120,20 +132,33 @@ def script_is_asking() -> bool:
     return asker is not None and is_user_file(asker.f_code.co_filename)
 
 
-def script_place() -> Place | None:
-    """The innermost line of the user's code. A library's thread takes the line that the main thread waits on."""
-    main = threading.main_thread().ident
-    for start in (None, sys._current_frames().get(main or 0)):
-        for frame in frames(start):
-            if is_user_file(frame.f_code.co_filename):
-                return {"file": frame.f_code.co_filename, "line": frame.f_lineno}
+def users_line(frame: FrameType | None) -> Line:
+    """The innermost line of the user's code in one thread, from this frame outwards."""
+    while frame is not None:
+        if not _is_library_module(frame.f_globals.get("__file__")) and is_user_file(file := frame.f_code.co_filename):
+            return file, frame.f_lineno
+        frame = frame.f_back
     return None
 
 
-def library_caller() -> str:
+def script_line(frame: FrameType | None = None) -> Line:
+    """The innermost line of the user's code. A library's thread takes the line that the main thread waits on."""
+    line = users_line(frame or sys._getframe(1))
+    return line or users_line(sys._current_frames().get(threading.main_thread().ident or 0))
+
+
+def place_of(line: Line) -> Place | None:
+    return {"file": line[0], "line": line[1]} if line else None
+
+
+def script_place() -> Place | None:
+    return place_of(script_line())
+
+
+def library_caller(start: FrameType | None = None) -> str:
     """The nearest function outside torch, or empty if that is the user's own."""
-    for frame in frames():
+    for frame in frames(start):
         if package_of(frame) != "torch":
-            mine = is_user_file(frame.f_code.co_filename)
-            return "" if mine else f"{frame.f_globals.get('__name__')}.{frame.f_code.co_name}"
+            code = frame.f_code
+            return "" if is_user_file(code.co_filename) else f"{frame.f_globals.get('__name__')}.{code.co_name}"
     return ""

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ctypes
+import functools
 from typing import Any, Callable, Generic, Iterator, TypeVar
 
 import torch
@@ -14,6 +15,7 @@ FLOAT8_TYPES = frozenset(getattr(torch, name) for name in dir(torch) if name.sta
 _NO_TENSORS = frozenset((int, float, bool, str, type(None), torch.dtype, torch.device))
 
 
+@functools.lru_cache(maxsize=None)
 def dtype_name(dtype: torch.dtype) -> str:
     return str(dtype).replace("torch.", "")
 
@@ -112,7 +114,9 @@ class StorageNotes(Generic[Note]):
 
 
 def raw_bytes(tensor: torch.Tensor) -> bytes:
-    dense = tensor.detach().cpu().resolve_conj().resolve_neg().contiguous()
+    dense = tensor
+    if not (tensor.is_cpu and tensor.is_contiguous() and tensor.data_ptr()) or tensor.is_conj() or tensor.is_neg():
+        dense = tensor.detach().cpu().resolve_conj().resolve_neg().contiguous()
     length = dense.numel() * dense.element_size()
     return bytes((ctypes.c_char * length).from_address(dense.data_ptr())) if length else b""
 

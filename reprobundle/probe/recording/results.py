@@ -8,14 +8,14 @@ import struct
 import threading
 from collections import Counter
 from dataclasses import dataclass, field
-from typing import Any, Callable, Iterator, Mapping
+from typing import Any, Callable, Iterator, Mapping, Tuple
 
 import torch
 import torch.utils.dlpack
 
 from ..base.hooks import Flag, Function, after_import, instruments_off, wrap
 from ..base.log import Log
-from ..base.places import calling_package, library_caller, script_place
+from ..base.places import Line, frames, library_caller, package_of, place_of, script_line
 from ..base.sampling import SAMPLE_STEP
 from ..ops.tensors import dtype_name, is_plain, raw_bytes, storage_id
 from ..system.this_process import at_fork
@@ -28,6 +28,7 @@ MOST_PER_SITE, JOINED_ELEMENTS = 5_000, 1 << 16
 BYTE_BUDGET = 32_000_000
 WHOLE_ELEMENTS = 1 << 20
 SAMPLED_ELEMENTS = 1 << 10
+_STORED_AS_THEY_ARE = frozenset((torch.float32, torch.float64, torch.int32, torch.int64, torch.uint8, torch.bool))
 
 _SCALAR_METHODS = {
     "item": "item",
@@ -49,6 +50,9 @@ _TENSOR_METHODS = {
     "__dlpack__": "dlpack",
 }
 
+# Where a value left torch: the script's line, the library function that asked, how it left, and its role.
+_Site = Tuple[Line, str, str, str]
+
 
 @dataclass
 class _Block:
@@ -63,9 +67,9 @@ class ResultRecorder:
     def __init__(self, log: Log) -> None:
         self._log = log
         self._inside = Flag()
-        self._per_site: Counter[str] = Counter()
+        self._per_site: Counter[_Site] = Counter()
         self._used_bytes = 0
-        self._joined: dict[str, _Block] = {}
+        self._joined: dict[tuple[_Site, str], _Block] = {}
         # While an object is being saved: how, and the tensors in it that are recorded already.
         self._saving = threading.local()
         self.on_result: Callable[[torch.Tensor, str], None] | None = None
@@ -93,7 +97,10 @@ class ResultRecorder:
             self._emit_block(self._joined.popitem()[1])
 
     def record(self, tensor: torch.Tensor, how: str, via: str, role: str = "result") -> None:
-        site = {"place": script_place(), "via": via, "how": how, "role": role}
+        self._record_tensor(tensor, (script_line(), via, how, role))
+
+    def _record_tensor(self, tensor: torch.Tensor, site: _Site) -> None:
+        _, via, _, role = site
         if tensor.layout != torch.strided and not tensor.is_meta:
             tensor = tensor.to_dense()
         alone = self._has_room(site)
@@ -101,39 +108,45 @@ class ResultRecorder:
             return
         if self.on_result and role == "result":
             self.on_result(tensor, via)
+        most = WHOLE_ELEMENTS if self._used_bytes < BYTE_BUDGET else SAMPLED_ELEMENTS
+        count, dtype = tensor.numel(), tensor.dtype
         with instruments_off:
-            values = _as_columns(tensor)
+            values = tensor if dtype in _STORED_AS_THEY_ARE and count <= most else _as_columns(tensor)
             whole = kept = raw_bytes(values)
-            most = WHOLE_ELEMENTS if self._used_bytes < BYTE_BUDGET else SAMPLED_ELEMENTS
-            if len(values) > most:
-                kept = raw_bytes(values[torch.arange(most, device="cpu") * SAMPLE_STEP % len(values)])
+            if count > most:
+                kept = raw_bytes(values[torch.arange(most, device="cpu") * SAMPLE_STEP % count])
         if alone:
-            self._emit(site, dtype_name(tensor.dtype), list(tensor.shape), dtype_name(values.dtype), kept, whole)
+            self._emit(_fields(site), dtype_name(dtype), list(tensor.shape), dtype_name(values.dtype), kept, whole)
         else:
-            self._join(site, dtype_name(tensor.dtype), dtype_name(values.dtype), min(len(values), most), kept)
+            self._join(site, dtype_name(dtype), dtype_name(values.dtype), min(count, most), kept)
 
     def _leaving(self, how: str, scalar: bool) -> Function:
         def around(original: Function, *args: Any, **kwargs: Any) -> Any:
             if how == "pickle" and getattr(self._saving, "known", None) is not None:
                 self._on_saved(args[0])
-            via = self._asker(how)
-            if via is None or not args or not isinstance(args[0], torch.Tensor):
+            site = self._site(how)
+            if site is None or not args or not isinstance(args[0], torch.Tensor):
                 return original(*args, **kwargs)
-            with self._inside, instruments_off if how == "print" else self._inside:
-                value = original(*args, **kwargs)
-                if scalar and type(value) in (bool, int, float):
-                    self._record_number(value, args[0].dtype, how, via)
-                    if self.on_result:
-                        self.on_result(args[0], via)
+            self._inside.depth += 1
+            try:
+                if how == "print":
+                    with instruments_off:
+                        value = original(*args, **kwargs)
                 else:
-                    self.record(args[0], how, via)
+                    value = original(*args, **kwargs)
+                if scalar and type(value) in (bool, int, float):
+                    self._record_number(value, args[0], site)
+                else:
+                    self._record_tensor(args[0], site)
+            finally:
+                self._inside.depth -= 1
             return value
 
         return around
 
     def _handing_over(self, how: str) -> Function:
         def around(original: Function, *args: Any, **kwargs: Any) -> Any:
-            if self._asker(how) is None:
+            if self._site(how) is None:
                 return original(*args, **kwargs)
             with self._inside:
                 named = list(_named_tensors(next(iter((*args, *kwargs.values())), None), ""))
@@ -152,34 +165,39 @@ class ResultRecorder:
         if is_plain(tensor) and storage_id(tensor) not in self._saving.known:
             self.record(tensor, "save", "")
 
-    def _asker(self, how: str) -> str | None:
-        """The library function that wants the value, empty for the script, or None if it stays inside torch."""
-        if instruments_off or self._inside:
+    def _site(self, how: str) -> _Site | None:
+        """Who wants the value, or None if it stays inside torch."""
+        if instruments_off.depth or self._inside.depth:
             return None
+        caller = next(frames(), None)
         # A Parameter prints through its own method in torch.
-        return library_caller() if how == "print" or calling_package() != "torch" else None
+        if caller is not None and package_of(caller) == "torch" and how != "print":
+            return None
+        return script_line(caller), library_caller(caller), how, "result"
 
-    def _record_number(self, value: float, dtype: torch.dtype, how: str, via: str) -> None:
+    def _record_number(self, value: float, tensor: torch.Tensor, site: _Site) -> None:
         """Keep the number that the script got: reading the tensor again could hide a race."""
-        site = {"place": script_place(), "via": via, "how": how, "role": "result"}
         if isinstance(value, float):
-            name, stored, data = dtype_name(dtype), "float64", struct.pack("<d", value)
+            name, stored, data = dtype_name(tensor.dtype), "float64", struct.pack("<d", value)
         else:
             name = "bool" if isinstance(value, bool) else "int64"
             stored, data = "int64", struct.pack("<Q", value % 2**64)
         if self._has_room(site):
-            self._emit(site, name, [], stored, data, data)
+            self._emit(_fields(site), name, [], stored, data, data)
         else:
             self._join(site, name, stored, 1, data)
+        if self.on_result:
+            self.on_result(tensor, site[1])
 
-    def _has_room(self, site: dict[str, Any]) -> bool:
-        key = str(site)
-        self._per_site[key] += 1
-        return self._per_site[key] <= MOST_PER_SITE
+    def _has_room(self, site: _Site) -> bool:
+        self._per_site[site] = count = self._per_site[site] + 1
+        return count <= MOST_PER_SITE
 
-    def _join(self, site: dict[str, Any], dtype: str, stored: str, elements: int, data: bytes) -> None:
-        key = str((site, dtype))
-        block = self._joined.setdefault(key, _Block({**site, "joined": True}, dtype, stored))
+    def _join(self, site: _Site, dtype: str, stored: str, elements: int, data: bytes) -> None:
+        key = site, dtype
+        block = self._joined.get(key)
+        if block is None:
+            block = self._joined[key] = _Block({**_fields(site), "joined": True}, dtype, stored)
         block.elements += elements
         block.data += data
         if block.elements >= JOINED_ELEMENTS:
@@ -198,6 +216,11 @@ class ResultRecorder:
         digest = int.from_bytes(hashlib.sha256(whole).digest()[:8], "little", signed=True)
         span = self._log.store(kept)
         self._log.emit("value", site=site, dtype=dtype, shape=shape, stored=stored, span=span, digest=digest)
+
+
+def _fields(site: _Site) -> dict[str, Any]:
+    line, via, how, role = site
+    return {"place": place_of(line), "via": via, "how": how, "role": role}
 
 
 def _as_columns(tensor: torch.Tensor) -> torch.Tensor:

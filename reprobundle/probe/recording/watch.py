@@ -16,6 +16,8 @@ from .steps import Steps, parameters_of
 
 # Reading a value makes the host wait for the GPU, so that is done only after this many steps.
 _STEPS_BETWEEN_LOOKS = 64
+# Up to this many weights, laying them end to end costs less than a result for each tensor.
+_MOST_JOINED = 1 << 20
 
 
 class Watch:
@@ -24,7 +26,7 @@ class Watch:
     def __init__(self, steps: Steps) -> None:
         self._steps = steps
         self._pending: list[tuple[int, torch.Tensor]] = []
-        self._watched: dict[int, list[list[torch.Tensor]]] = {}
+        self._watched: dict[int, list[Callable[[], torch.Tensor]]] = {}
 
     def install(self) -> None:
         # Only NaN counts in a loss, since a gradient scaler may try a scale that makes it infinite.
@@ -33,11 +35,12 @@ class Watch:
         atexit.register(self._look)
 
     def _on_step(self, number: int, optimizer: Any) -> None:
+        key = id(optimizer)
         with instruments_off, torch.no_grad():
-            if id(optimizer) not in self._watched or number % _STEPS_BETWEEN_LOOKS == 0:
-                self._watched[id(optimizer)] = _alike(parameters_of(optimizer))
-            for tensors in self._watched[id(optimizer)]:
-                self._pending.append((number, torch.stack(_sizes(tensors))))
+            if key not in self._watched or number % _STEPS_BETWEEN_LOOKS == 0:
+                self._watched[key] = [_gauge(tensors) for tensors in _alike(parameters_of(optimizer))]
+            for gauge in self._watched[key]:
+                self._pending.append((number, gauge()))
         if number % _STEPS_BETWEEN_LOOKS == 0:
             self._look()
             if self._steps.first_bad:
@@ -46,8 +49,7 @@ class Watch:
     def _look(self) -> None:
         pending, self._pending = self._pending, []
         with instruments_off, contextlib.suppress(RuntimeError):  # a GPU that has failed cannot be read
-            groups = _alike([values for _, values in pending])
-            if not all(torch.cat([each.reshape(-1) for each in group]).isfinite().all() for group in groups):
+            if not all(_joined(group).isfinite().all() for group in _alike([values for _, values in pending])):
                 self._steps.first_bad = next(number for number, values in pending if not values.isfinite().all())
 
 
@@ -90,10 +92,16 @@ def _alike(tensors: list[torch.Tensor]) -> list[list[torch.Tensor]]:
     return list(groups.values())
 
 
-def _sizes(tensors: list[torch.Tensor]) -> list[torch.Tensor]:
-    """A number for each tensor that is finite if all its elements are."""
-    if tensors[0].is_cuda:
-        return list(torch._foreach_norm(tensors, math.inf))
-    # On a CPU a sum is many times faster. Sixteen bits would overflow.
-    wide = torch.float32 if tensors[0].element_size() < 4 else None
-    return [each.sum(dtype=wide) for each in tensors]
+def _joined(tensors: list[torch.Tensor]) -> torch.Tensor:
+    return torch._C._nn.flatten_dense_tensors(tensors)
+
+
+def _gauge(tensors: list[torch.Tensor]) -> Callable[[], torch.Tensor]:
+    """A function that gives a few numbers, which are finite if all the elements of the tensors are."""
+    if not tensors[0].is_cuda:
+        # On a CPU a sum is many times faster. Sixteen bits would overflow.
+        wide = torch.float32 if tensors[0].element_size() < 4 else None
+        return lambda: torch.stack([each.sum(dtype=wide) for each in tensors])
+    if sum(each.numel() for each in tensors) <= _MOST_JOINED:
+        return lambda: torch.linalg.vector_norm(_joined(tensors), math.inf)
+    return lambda: torch.stack(torch._foreach_norm(tensors, math.inf))
