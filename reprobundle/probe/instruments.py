@@ -27,6 +27,7 @@ _OPERATOR_CHANGES: tuple[ChangeKind, ...] = (
     "zero_empty",
     "on_cpu",
     "replace",
+    "no_graphs",
 )
 
 

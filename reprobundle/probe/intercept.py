@@ -18,6 +18,7 @@ from .base.log import Log
 from .base.plan import Plan
 from .kernels.context import KernelContext
 from .kernels.custom import CustomOperators
+from .kernels.graphs.replays import Graphs
 from .kernels.higher_order import HigherOrderOperators
 from .kernels.holders import calls as holders
 from .kernels.triton import launches
@@ -47,6 +48,7 @@ def install(plan: Plan, log: Log, recorder: ResultRecorder) -> None:
         log.add_total("tally", functools.partial(interceptor.ledger.tally, plan.side))
     launches.install(interceptor.kernels)
     holders.install(interceptor.kernels)
+    Graphs(interceptor.kernels).install()
     if plan.instrument == "audit" or plan.has("replace"):
         for name in MUTATING_COMPOSITES:
             wrap(

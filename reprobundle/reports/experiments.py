@@ -32,7 +32,7 @@ _CHANGES: dict[ChangeKind, str] = {
     "drop_argument": "{} left out",
     "only_step": "step {} alone",
     "compiler_setting": "{}",
-    "no_graphs": "graphed code run afresh",
+    "no_graphs": "graphed calls made one by one",
 }
 _LISTED_CHANGES = 5
 _INSTRUMENTS: dict[Instrument, str] = {
@@ -49,6 +49,8 @@ _INSTRUMENTS: dict[Instrument, str] = {
 def describe_changes(changes: Iterable[Change]) -> str:
     def words(change: Change) -> str:
         workaround = WORKAROUNDS.get(change.target) if change.kind == "switch" else None
+        if change == Change("no_graphs", "python"):
+            return "graphed code run afresh"
         return _CHANGES[change.kind].format(_without_imports(workaround.paste) if workaround else change.target)
 
     *others, last = [words(change) for change in changes] or [""]

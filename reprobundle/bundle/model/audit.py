@@ -32,6 +32,8 @@ Kind = Literal[
     "unaudited",
     "raised",
     "miscompiled",
+    "graphed",
+    "frozen",
 ]
 # The ways in which a call may be less precise than its dtype suggests, from the most general to the most specific.
 LowPrecision = Literal[
@@ -45,7 +47,7 @@ LowPrecision = Literal[
     "one_pass_variance",
     "statistic_overflows",
 ]
-ObservationReason = Literal[LowPrecision, "dropout", "to_host", "other_stream", "freed_early", "intermittent"]
+ObservationReason = Literal[LowPrecision, "dropout", "to_host", "other_stream", "freed_early", "intermittent", "draws"]
 Reference = Literal["float64", "interpreter", "cpu_path", "cpu_run", "afresh"]
 
 

@@ -9,10 +9,7 @@ import os
 import re
 from typing import Any
 
-import torch
-
 from ..base.access import file_events_off
-from ..base.hooks import Function, wrap
 from ..base.log import Log
 
 # Native code that launches kernels imports a function with such a name. The names come near the start of its file.
@@ -27,21 +24,19 @@ _SEEN_FILES = re.compile(
 
 
 def install(log: Log) -> None:
-    found: set[str] = set()
-
-    def replay(original: Function, *args: Any, **kwargs: Any) -> Any:
-        found.add("a GPU graph")
-        return original(*args, **kwargs)
-
     def loaded(final: bool) -> dict[str, Any] | None:
-        # A system that does not list the loaded libraries leaves the question open.
-        with file_events_off, contextlib.suppress(OSError), open("/proc/self/maps", errors="replace") as maps:
-            libraries = {line.split(maxsplit=5)[-1].strip() for line in maps if ".so" in line}
-            return {"names": sorted(found.union(filter(None, map(_owner_of_kernels, libraries))))}
-        return None
+        names = loaded_owners()
+        return None if names is None else {"names": names}
 
-    wrap(torch.cuda.CUDAGraph, "replay", replay)
     log.add_total("foreign", loaded)
+
+
+def loaded_owners() -> list[str] | None:
+    """The loaded libraries that can launch kernels. None on a system that does not list them."""
+    with file_events_off, contextlib.suppress(OSError), open("/proc/self/maps", errors="replace") as maps:
+        libraries = {line.split(maxsplit=5)[-1].strip() for line in maps if ".so" in line}
+        return sorted(set(filter(None, map(_owner_of_kernels, libraries))))
+    return None
 
 
 @functools.lru_cache(maxsize=None)

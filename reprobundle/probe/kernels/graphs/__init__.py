@@ -1,0 +1,1 @@
+"""Run the work of a GPU graph afresh, in place of replaying it."""
