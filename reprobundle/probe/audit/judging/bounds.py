@@ -38,6 +38,7 @@ NARROW_PRODUCT_SPREADS = 3
 TRIAL_ROUNDS = (2, 4, 10)
 # Among this many elements, some have hardly moved in ten rounds by chance alone.
 MANY_ELEMENTS, ROUNDS_FOR_MANY = 1000, 40
+WIDESPREAD = 0.1  # as a share of an output's elements
 
 # Its 16-bit matrix units flush denormals, and its float16 backward passes go through bfloat16.
 _MI200 = "gfx90a"
@@ -56,6 +57,7 @@ class Bounds:
         narrowest = call.narrowest
         self._eps = FLOAT64_EPS if narrowest in (torch.float64, torch.complex128) else FLOAT32_EPS
         self._spreads: dict[float, _Spread] = {}
+        self._is_off_all_over = False
 
     def stages(self, name: str, within_reach: Callable[[], bool]) -> Iterator[tuple[torch.Tensor, Loss | None]]:
         """The error allowed in each element, and the lower precision that it assumes, if any.
@@ -273,13 +275,19 @@ class Bounds:
 
         # Nudged inputs do not show the rounding of a long sum's running total.
         spreads = max(SPREADS, math.sqrt(self._inputs_per_output(name)) / 4 * (operator.kind is Kind.GENERAL))
+        is_statistic = self._rule.keeps_statistics and self._call.outputs[name].dtype == torch.float32
+        narrow_types = [] if is_statistic else self._narrow_types()
+        if narrow_types and self._call.relaxed and self._looks_narrow(name, allowed):
+            # A short cut to stages that come below anyway, past dozens of trials that could not explain such errors.
+            label, eps = narrow_types[0]
+            for rounds in TRIAL_ROUNDS[: 1 if self._hasty else None]:
+                yield allowed + 2 * eps * size + NARROW_SPREADS * self._spread(name, eps / 2, rounds, True), label
         for rounds in self._rounds(within_reach):
             wider = allowed + spreads * self._spread(name, 4 * self._eps, rounds, narrow=False)
             yield wider, None
             if self._call.outputs[name].dtype in HALF_TYPES:
                 break  # the narrow stages below are far wider than further rounds would make this one
-        is_statistic = self._rule.keeps_statistics and self._call.outputs[name].dtype == torch.float32
-        for label, eps in [] if is_statistic else self._narrow_types():
+        for label, eps in narrow_types:
             floor = self._whole(size) if operator.kind is Kind.NORMWISE else size
             if self._rule.is_window:
                 floor = 4 * self._whole(size)
@@ -290,6 +298,12 @@ class Bounds:
             if label != labels.TF32 and self._gathers_gradient_in_place:
                 terms = self._inputs_per_output(name)
                 yield wider + 2 * eps * floor + (NARROW_SPREADS + terms) * spread, labels.with_running_totals(label)
+
+    def _looks_narrow(self, name: str, allowed: torch.Tensor) -> bool:
+        """Whether this output, or one before it, is off all over, as a lower precision leaves it."""
+        beyond = _gap(self._call.outputs, self._reference, name) > 2 * allowed
+        self._is_off_all_over = self._is_off_all_over or float(beyond.sum()) > WIDESPREAD * beyond.numel()
+        return self._is_off_all_over
 
     def _rounds(self, within_reach: Callable[[], bool]) -> Iterator[int]:
         yield from TRIAL_ROUNDS[: 1 if self._hasty else None]
