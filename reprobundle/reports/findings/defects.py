@@ -1,6 +1,6 @@
 """Sentences for a broken stack, a crash and a wrong kernel."""
 
-from reprobundle.bundle.model.audit import Fault
+from reprobundle.bundle.model.audit import Fault, Observation, Reference
 from reprobundle.diagnosis.reasons.defects import (
     BrokenEnvironment,
     ClaimedKernel,
@@ -45,6 +45,16 @@ _EFFECTS = {
     Effect.DOES_NOT_CURE: "Replacing it does not remove the difference in the script's results.",
 }
 _SIDES = {"both": "on both devices", "gpu": "on the GPU", "cpu": "on the CPU", None: "on one of the devices"}
+# What each reference is called in a summary, and how a proof describes it.
+_REFERENCES: dict[Reference, tuple[str, str]] = {
+    "float64": ("the reference", "the same call in float64"),
+    "interpreter": ("Triton's interpreter", "the same launch in Triton's interpreter"),
+    "cpu_path": ("its CPU path", "its own implementation for the CPU"),
+    "cpu_run": ("the CPU's module", "the module that the CPU's run has in the same place, with equal weights"),
+    "afresh": ("the reference", "the same work run afresh"),
+}
+_NAMESPACES_OF_PYTORCH = ("aten", "prims", "higher_order", "quantized", "quantized_decomposed", "inductor")
+_KINDS_OF_KERNEL = {"triton": "kernel", "module": "module", "function": "function"}
 
 
 @text_of.register
@@ -77,11 +87,17 @@ def _(reason: Crash) -> Text:
 def _(reason: WrongKernel) -> Text:
     call, fault = reason.call, reason.fault
     where = "on the CPU in one dtype or layout" if not reason.side and call.device == "cpu" else _SIDES[reason.side]
-    summary = f"{call.operator} is wrong {where}{_what_is_wrong(fault)}, and the reference gives {fault.expected}."
+    reference = _REFERENCES[fault.against][0]
+    claim = f"is wrong {where}"
+    if reason.side is None and fault.against in ("interpreter", "cpu_path", "cpu_run"):
+        claim = f"on the {call.device.upper()} disagrees with {reference}"
+    summary = f"{call.operator} {claim}{_what_is_wrong(fault)}, and {reference} gives {fault.expected}."
     if call.comes_and_goes:
         summary += f" The fault comes and goes: it shows in {call.hits:,} of {call.calls:,} calls."
-    elif call.hits < call.calls:
+    elif call.hits < call.calls and fault.against == "float64":
         summary += " It is wrong every time on these inputs, and right in other calls that the script makes."
+    elif call.hits < call.calls:  # such a call is not always repeated
+        summary += f" The fault was found in {call.hits:,} of {call.calls:,} calls."
     if len(reason.ranks) > 1:
         summary += f" The fault shows on ranks {_listed(reason.ranks)}."
 
@@ -94,13 +110,30 @@ def _(reason: WrongKernel) -> Text:
         "evidence": "none kept" if call.evidence is None else "a slice" if call.evidence.sliced else "the whole call",
         **({"times_bound": fault.times_bound} if fault.times_bound else {}),
     }
-    advice = "Report it to PyTorch with this bundle."
+    advice = _whom_to_tell(call, fault)
     if reason.workaround:
         figures["workaround"] = workaround = describe_changes([reason.workaround])
         advice += f" Until it is fixed, use {workaround}: the operator then passes the audit."
     if call.detail:
-        advice += f" The operator is {call.detail}."
+        advice += f" The {_KINDS_OF_KERNEL.get(_namespace(call), 'operator')} is {call.detail}."
     return Text(summary, advice, _proof_of_fault(reason), figures)
+
+
+def _namespace(call: Observation) -> str:
+    return call.operator.partition(".")[0]
+
+
+def _whom_to_tell(call: Observation, fault: Fault) -> str:
+    namespace = _namespace(call)
+    if namespace in _NAMESPACES_OF_PYTORCH:
+        return "Report it to PyTorch with this bundle."
+    work = "the kernels that it launches" if namespace in ("module", "function") else "it"
+    advice = f"Send this bundle to whoever wrote {work}, since that code is no part of PyTorch."
+    if fault.against == "interpreter":
+        return f"{advice} If the kernel's source is right, the fault is in Triton's compiler."
+    if fault.against == "cpu_run":
+        return f"{advice} Until it is fixed, use the module that the script uses on the CPU."
+    return advice
 
 
 def _listed(ranks: tuple[int, ...]) -> str:
@@ -120,7 +153,7 @@ def _proof_of_fault(reason: WrongKernel) -> str:
     size = f"{times:,.{0 if times >= 10 else 1}f} times what rounding allows" if times else "beyond any rounding"
     witness = reason.fault.confirmed_by or (reason.borne_out_by and f"the {name(reason.borne_out_by)}'s own result")
     sentences = [
-        f"The reference is the same call in float64, on the same inputs. The error is {size}.",
+        f"The reference is {_REFERENCES[reason.fault.against][1]}, on the same inputs. The error is {size}.",
         f"The reference agrees with {witness}." if witness else "Nothing independent says which of the two is right.",
     ]
     if reason.effect:
