@@ -48,7 +48,7 @@ LowPrecision = Literal[
     "statistic_overflows",
 ]
 ObservationReason = Literal[LowPrecision, "dropout", "to_host", "other_stream", "freed_early", "intermittent", "draws"]
-Reference = Literal["float64", "interpreter", "cpu_path", "cpu_run", "afresh"]
+Reference = Literal["float64", "interpreter", "cpu_path", "cpu_run"]
 
 
 class StoredTensor(Record, frozen=True, omit_defaults=True):
