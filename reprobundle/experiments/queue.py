@@ -5,6 +5,7 @@ import time
 from collections.abc import Iterable
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from dataclasses import dataclass, replace
+from typing import Any
 
 from reprobundle import progress
 from reprobundle.bundle.contents import Recording
@@ -75,6 +76,9 @@ class RunQueue:
         for experiment in experiments if self._pools and self.seconds_left != 0 else ():
             if experiment not in self._answered:
                 self._start(experiment)
+
+    def hand_over(self, experiment: Experiment, calls: list[dict[str, Any]]) -> None:
+        self._runner = replace(self._runner, handed_over={**self._runner.handed_over, experiment: calls})
 
     def __call__(self, experiment: Experiment) -> Recording:
         if experiment not in self._answered:

@@ -5,6 +5,7 @@ import threading
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import Any
 
 from reprobundle.bundle.contents import Recording
 from reprobundle.bundle.model.command import Command
@@ -58,6 +59,7 @@ class ScriptRunner:
     originals_until: float | None = None  # when the first run started
     cpu_timeout: float | None = None  # for the first CPU run, which shows whether the CPU can keep up at all
     large_files: Sequence[Located] = ()
+    handed_over: Mapping[Experiment, list[dict[str, Any]]] = field(default_factory=dict)
 
     def __call__(self, experiment: Experiment, stop: threading.Event | None = None) -> Recording:
         job = self.job(experiment)
@@ -89,6 +91,7 @@ class ScriptRunner:
             seed=(self.seed + experiment.seed_offset) % 2**32,
             instrument=experiment.instrument,
             changes=[[change.kind, change.target] for change in experiment.changes],
+            suspects=self.handed_over.get(experiment, []),
             steps=command.steps or 0,
             ranks=self.ranks,
             expect=command.expect,

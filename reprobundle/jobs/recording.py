@@ -262,7 +262,7 @@ class RunReader:
                 rank=rank,
             )
             merged[key] = replace(known, hits=known.hits + hits, calls=known.calls + max(calls, hits))
-        return list(merged.values())
+        return [each for each in merged.values() if each.hits]
 
     def _keep(self, call: events.StoredCall) -> Evidence:
         storages = {

@@ -97,6 +97,8 @@ class _Mode(EagerMode):
             with self:
                 return func._op_dk(key, *args, **kwargs)
         with instruments_off:
+            for early_listener in self._interceptor.kernels.early_listeners:
+                early_listener(describe(func), args, kwargs)
             try:
                 returned = self._interceptor.on_call(describe(func), args, kwargs)
             except Exception as error:

@@ -42,6 +42,7 @@ _INSTRUMENTS: dict[Instrument, str] = {
     "nonfinite": "search for NaN",
     "watch": "watch for NaN",
     "modules": "record of modules",
+    "twins": "comparison of modules that hold kernels",
     "compiled": "audit of compiled graphs",
 }
 

@@ -32,6 +32,7 @@ Kind = Literal[
     "unaudited",
     "raised",
     "miscompiled",
+    "no_cpu_path",
     "graphed",
     "frozen",
 ]

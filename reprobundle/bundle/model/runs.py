@@ -24,7 +24,7 @@ from reprobundle.probe.base.plan import ChangeKind
 from reprobundle.probe.process.deadlocks import BACKWARD
 
 Seed = Annotated[int, Meta(ge=0, lt=2**32)]
-Instrument = Literal["none", "trace", "audit", "nonfinite", "watch", "modules", "compiled"]
+Instrument = Literal["none", "trace", "audit", "nonfinite", "watch", "modules", "compiled", "twins"]
 
 
 class Change(Record, frozen=True, order=True):

@@ -1,7 +1,7 @@
 """One of the two things that a diagnosis compares."""
 
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from reprobundle.bundle.contents import Recording
 from reprobundle.bundle.model.base import DeviceType
@@ -36,6 +36,11 @@ class Setup:
     def expect(self, *changes: Change, instrument: Instrument = "none", repeat: int = 0) -> None:
         """Say that this run will probably be needed, so that it can go side by side with others."""
         self.store.expect(self._experiment(changes, instrument, repeat, 0))
+
+    def run_given(self, calls: list[dict[str, Any]], *changes: Change, instrument: Instrument) -> Recording:
+        """A run whose instrument works on calls that another run made."""
+        self.store.hand_over(self._experiment(changes, instrument, 0, 0), calls)
+        return self.run(*changes, instrument=instrument)
 
     def has_run(self) -> bool:
         return any(each.run.experiment.device == self.device for each in self.store.recordings)

@@ -1,7 +1,7 @@
 """The runs of a script in one environment: those on record, and those that can still be made."""
 
 from collections.abc import Iterable
-from typing import Protocol
+from typing import Any, Protocol
 
 from msgspec.structs import replace
 
@@ -29,6 +29,9 @@ class Executor(Protocol):
 
     def expect(self, experiments: Iterable[Experiment]) -> None:
         """Start these early if there is room, since they will probably be asked for."""
+
+    def hand_over(self, experiment: Experiment, calls: list[dict[str, Any]]) -> None:
+        """That experiment's probe is to get these calls of another run, as `Plan.suspects`."""
 
 
 class RunStore:
@@ -74,6 +77,10 @@ class RunStore:
         if self._execute and self.can_execute(experiment.device) and experiment not in self._known:
             self._wanted[experiment] = None
             self._execute.expect([experiment])
+
+    def hand_over(self, experiment: Experiment, calls: list[dict[str, Any]]) -> None:
+        if self._execute:
+            self._execute.hand_over(experiment, calls)
 
     def _recorded_in_full(self, experiment: Experiment) -> Recording:
         """A full audit serves for a screened one."""

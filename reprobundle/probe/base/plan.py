@@ -87,7 +87,7 @@ class Plan:
 
     @property
     def observes_operators(self) -> bool:
-        return self.instrument in ("trace", "audit", "nonfinite")
+        return self.instrument in ("trace", "audit", "nonfinite", "twins")
 
     def has(self, kind: ChangeKind) -> bool:
         return bool(self.targets(kind))

@@ -33,6 +33,8 @@ class KernelContext:
     make_mode: Callable[[], ContextManager[Any]]
     # Each is told of an operator call with its args, kwargs and result, views and allocations included.
     call_listeners: list[Callable[[Operator, Any, Any, Any], None]] = field(default_factory=list)
+    # As those, but told before the call, and so with no result.
+    early_listeners: list[Callable[[Operator, Any, Any], None]] = field(default_factory=list)
     launch_listeners: list[Callable[[Launch], None]] = field(default_factory=list)
 
     def call_site(self, name: str, arguments: Arguments) -> CallSite:

@@ -48,6 +48,7 @@ class Ledger:
         self.calls: Counter[tuple[str, str]] = Counter()
         self.audited = 0
         self.screened = 0
+        self.gross_faults = 0
         self._readings: dict[int, dict[str, Any]] = {}
         self._stretch = 1
 
@@ -74,6 +75,13 @@ class Ledger:
         if not self.has(kind, call_site, detail, marginal):
             self._log.emit("observed", kind=kind, detail=detail, **call_site.as_fields(), **more)
         self._hits[kind, call_site.operator, call_site.device, detail, marginal] += 1
+        self.gross_faults += kind == "wrong" and not marginal
+
+    def withdraw(self, kind: str, call_site: CallSite, detail: str) -> None:
+        """Take back one hit. An observation that is left with none is not kept."""
+        key = kind, call_site.operator, call_site.device, detail, False
+        if self._hits.get(key):
+            self._hits[key] -= 1
 
     def tally(self, side: str, final: bool) -> dict[str, Any]:
         return {
