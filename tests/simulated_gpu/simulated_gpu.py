@@ -5,9 +5,11 @@ adds in any order in index_add, rounds exp and log differently, and breaks ties 
 faults on top.
 """
 
+import importlib.machinery
 import os
 import random
 import signal
+import sys
 import threading
 import time
 import types
@@ -224,6 +226,21 @@ def patch_threads():
     threading.Thread._bootstrap_inner = bootstrap_in_modes
 
 
+class AfterTriton:
+    def find_spec(self, name, path=None, target=None):
+        spec = importlib.machinery.PathFinder.find_spec(name) if name == "triton" else None
+        if spec is None:
+            return None
+        execute = spec.loader.exec_module
+
+        def execute_and_install(module):
+            execute(module)
+            importlib.import_module("simulated_triton").install(state.faults)
+
+        spec.loader.exec_module = execute_and_install
+        return spec
+
+
 def install(faults):
     globals()["__name__"] = "torch.simulated_gpu"  # its frames stand for torch's native code
     state.faults = faults
@@ -231,6 +248,7 @@ def install(faults):
     patch_cuda()
     patch_threads()
     patch_distributed()
+    sys.meta_path.insert(0, AfterTriton())
     state.modes = Kernels(), Factories()  # torch 2.5 to 2.9 may free a mode that nothing else holds
     for mode in state.modes:
         mode.__enter__()

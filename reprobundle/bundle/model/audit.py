@@ -48,7 +48,10 @@ LowPrecision = Literal[
     "one_pass_variance",
     "statistic_overflows",
 ]
-ObservationReason = Literal[LowPrecision, "dropout", "to_host", "other_stream", "freed_early", "intermittent", "draws"]
+LaunchReason = Literal["stray_load", "stray_store", "race", "tuning"]
+ObservationReason = Literal[
+    LowPrecision, LaunchReason, "dropout", "to_host", "other_stream", "freed_early", "intermittent", "draws"
+]
 Reference = Literal["float64", "interpreter", "cpu_path", "cpu_run"]
 
 
@@ -114,6 +117,22 @@ class Fault(Record, frozen=True):
     against: Annotated[Reference, about("What the reference is. docs/format.md explains each kind.")] = "float64"
 
 
+ProgramId = tuple[Count, Count, Count]
+
+
+class LaunchFault(Record, frozen=True):
+    """Where a Triton launch goes wrong. The keys from `file` on are for a stray access or a race."""
+
+    programs: Annotated[Count, about("How many programs its grid has.")]
+    interpreted: Annotated[Count, about("How many of those were interpreted.")]
+    argument: Annotated[str, about("The kernel's parameter that the access goes through, or else the wrong output.")]
+    file: Annotated[str | None, about("The name of the file that has the access.")] = None
+    line: Annotated[Count | None, about("Its line in that file.")] = None
+    offset: Annotated[int | None, about("What it reaches, in elements from the argument's first.")] = None
+    program: Annotated[ProgramId | None, about("The program that makes it.")] = None
+    other_program: Annotated[ProgramId | None, about("In a race, another program that uses that element.")] = None
+
+
 class Observation(Record, frozen=True):
     """Something that an operator did which could explain a difference, where it first happened."""
 
@@ -133,6 +152,7 @@ class Observation(Record, frozen=True):
     gpu_index: GpuIndex = 0
     miscompile: Annotated[Miscompile | None, about("For a wrong compiled graph, where it goes wrong.")] = None
     scripts: Annotated[tuple[str, ...], about("Programs of the reporter's code that may show the fault alone.")] = ()
+    launch: Annotated[LaunchFault | None, about("For a wrong Triton launch, where it goes wrong.")] = None
 
     @property
     def comes_and_goes(self) -> bool:

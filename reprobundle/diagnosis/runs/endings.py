@@ -5,6 +5,7 @@ import re
 
 from reprobundle.bundle.contents import Recording
 from reprobundle.bundle.model.runs import Ending
+from reprobundle.probe.kernels.triton.without_gpu import TritonNeedsGpuError
 
 
 class Failure(enum.Enum):
@@ -51,6 +52,8 @@ def non_numeric_failure(recording: Recording) -> Failure | None:
         return None
     if ending.refused_write or ending.unpacked_file:
         return Failure.WRITE_REFUSED if ending.refused_write else Failure.FILE_NOT_PACKED
+    if ending.error == TritonNeedsGpuError.__name__:
+        return Failure.NEEDS_GPU
     possible = list(_PATTERNS)
     if is_internal_assertion(ending):  # torch also uses one to turn down a form that a device lacks
         possible = [Failure.OUT_OF_MEMORY, Failure.NOT_IMPLEMENTED]

@@ -1,1 +1,1 @@
-"""Audit Triton launches."""
+"""Audit Triton launches, by interpreting each kernel's Triton IR on the CPU."""
