@@ -28,7 +28,7 @@ from .ops.dispatch_modes import EagerMode, restore_view_bits, works_on_shapes_on
 from .ops.operators import Operator, describe
 from .ops.rules.normalisation import MUTATING_COMPOSITES
 from .ops.rules.rule import Kind
-from .ops.tensors import is_plain, tensors_in
+from .ops.tensors import is_plain, tensor_list, tensors_in
 from .ranks.callers import ddp_is_calling
 from .ranks.collectives import Collectives
 from .ranks.routes import is_collective
@@ -38,6 +38,7 @@ from .recording.ledger import CallSite, Ledger
 from .recording.results import ResultRecorder
 from .recording.streams import Streams
 
+_META = torch.device("meta")
 # Each is one Python function for all devices.
 _FSDP_COPIES = ("fsdp.all_gather_copy_in.default", "fsdp.split_with_sizes_copy.default", "fsdp.chunk_cat.default")
 
@@ -46,6 +47,9 @@ def install(plan: Plan, log: Log, recorder: ResultRecorder) -> None:
     interceptor = Interceptor(plan, log, recorder)
     if plan.observes_operators:
         log.add_total("tally", functools.partial(interceptor.ledger.tally, plan.side))
+    if plan.instrument == "audit":
+        log.at_exit(interceptor.finish)  # before the tally
+        wrap(torch.cuda, "set_stream", interceptor.on_new_stream)
     launches.install(interceptor.kernels)
     holders.install(interceptor.kernels)
     Graphs(interceptor.kernels).install()
@@ -87,29 +91,38 @@ class _Mode(EagerMode):
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
         restore_view_bits()
-        if instruments_off or works_on_shapes_only():
+        if instruments_off.depth or works_on_shapes_only():
             return func(*args, **kwargs)
         if not hasattr(func, "overloadpacket"):
             return self._interceptor.higher_order.run(func, args, kwargs)
-        if any(kind.__torch_dispatch__ is not torch.Tensor.__torch_dispatch__ for kind in types):
+        if types and any(kind.__torch_dispatch__ is not torch.Tensor.__torch_dispatch__ for kind in types):
             return NotImplemented  # the subclass turns it into plain calls, which come back here
-        if (key := _key_of_its_parts(func)) is not None:
+        operator, key = _described(func)
+        if key is not None:
             with self:
                 return func._op_dk(key, *args, **kwargs)
-        with instruments_off:
-            for early_listener in self._interceptor.kernels.early_listeners:
-                early_listener(describe(func), args, kwargs)
+        interceptor = self._interceptor
+        instruments_off.depth += 1
+        try:
+            for early_listener in interceptor.kernels.early_listeners:
+                early_listener(operator, args, kwargs)
             try:
-                returned = self._interceptor.on_call(describe(func), args, kwargs)
+                returned = interceptor.on_call(operator, args, kwargs)
             except Exception as error:
-                self._interceptor.on_error(describe(func), args, kwargs, error)
+                interceptor.on_error(operator, args, kwargs, error)
                 raise
-            for listener in self._interceptor.kernels.call_listeners:
-                listener(describe(func), args, kwargs, returned)
+            for listener in interceptor.kernels.call_listeners:
+                listener(operator, args, kwargs, returned)
             return returned
+        finally:
+            instruments_off.depth -= 1
 
 
 @functools.lru_cache(maxsize=None)
+def _described(func: Any) -> tuple[Operator, Any]:
+    return describe(func), _key_of_its_parts(func)
+
+
 def _key_of_its_parts(func: Any) -> Any:
     """The dispatch key of a kernel that only calls other operators, if it has one."""
     if describe(func).full_name in _FSDP_COPIES:
@@ -147,7 +160,7 @@ class Interceptor:
         self._collectives = Collectives(plan, log, self.ledger, self._hazards, self._follower)
         if self._follower:
             recorder.on_result = self._follower.on_result
-        elif self.streams:
+        elif plan.instrument == "audit":
             recorder.on_result = self._on_result
         self._jitters, self._same_draws = plan.has("jitter"), plan.has("same_draws")
         self._on_cpu = plan.targets("on_cpu")
@@ -157,11 +170,13 @@ class Interceptor:
         if operator.kind is Kind.NO_COMPUTE and not operator.rule.allocates:
             return operator.overload(*args, **kwargs)
         arguments = operator.bind(args, kwargs)
-        device = device_of(arguments)
-        if device.type == "meta":
+        tensors = tensor_list(arguments)
+        device = device_of(arguments, tensors)
+        if device == _META:
             return operator.overload(*args, **kwargs)
-        call_site = self._call_site(operator.full_name, device, arguments)
+        call_site = self._call_site(operator.full_name, device, arguments, tensors)
         if is_collective(operator):
+            self._auditor.catch_up()
             return self._collectives.run(operator, call_site, lambda: operator.overload(*args, **kwargs))
         self._collectives.before(operator, call_site)
         execute = self._executor(operator, arguments, device) or (lambda: operator.overload(*args, **kwargs))
@@ -194,6 +209,7 @@ class Interceptor:
         if self._follower:
             self._follower.on_error(arguments)
         if self._plan.instrument == "audit" and device.type != "meta":
+            self._auditor.catch_up()
             self.ledger.note("raised", self._call_site(operator.full_name, device, arguments), type(error).__name__)
 
     def on_attention(self, original: Function, *args: Any, **kwargs: Any) -> Any:
@@ -214,8 +230,17 @@ class Interceptor:
             call_site = self._call_site(operator.full_name, device_of(arguments), arguments)
         return self._auditor.run_composite(operator, call_site, lambda: original(*args, **kwargs))
 
+    def on_new_stream(self, original: Function, *args: Any, **kwargs: Any) -> Any:
+        """A kernel that no operator launches must not race with a check on the stream that is being left."""
+        self._auditor.catch_up()
+        return original(*args, **kwargs)
+
+    def finish(self) -> None:
+        self._auditor.finish()
+
     def _on_result(self, tensor: torch.Tensor, via: str) -> None:
-        """Printing a tensor or taking its item is a copy to the host that no operator call shows."""
+        self._auditor.catch_up()  # the process may be killed once it has given its answer
+        # Printing a tensor or taking its item is a copy to the host that no operator call shows.
         if self.streams and tensor.is_cuda:
             with instruments_off:
                 copy = CallSite("aten._to_copy.default", "gpu", self._locator.locate, {"self": tensor})
@@ -228,10 +253,16 @@ class Interceptor:
             call = after_call(operator, call_site.arguments, copy_to(call_site.arguments, CPU), {})
             self._extractor.keep(call, call_site.arguments)
 
-    def _call_site(self, name: str, device: torch.device, arguments: Arguments) -> CallSite:
-        if self._watching and any(tensor.requires_grad for tensor in tensors_in(arguments)):
-            self._locator.remember()
-        return CallSite(name, "cpu" if device == CPU else "gpu", self._locator.locate, arguments)
+    def _call_site(
+        self, name: str, device: torch.device, arguments: Arguments, tensors: list[torch.Tensor] | None = None
+    ) -> CallSite:
+        call_site = CallSite(name, "cpu" if device == CPU else "gpu", self._locator.locate, arguments)
+        if tensors is not None:
+            call_site.tensors = tensors
+        if self._watching and True in [tensor.requires_grad for tensor in call_site.tensors]:
+            if context := self._locator.remember():
+                call_site.context = context
+        return call_site
 
     def _executor(self, operator: Operator, arguments: Arguments, device: torch.device) -> Callable[[], Any] | None:
         """The stand-in that this experiment has for the call, if any."""

@@ -20,7 +20,7 @@ class Script:
     def __init__(self, monkeypatch):
         self.hints, self.stream = [], MAIN
         monkeypatch.setattr(streams, "_key", lambda stream: self.stream if stream is None else stream)
-        monkeypatch.setattr(streams, "_on_gpu", lambda value: list(streams.tensors_in(value)))
+        monkeypatch.setattr(streams, "_on_gpu", list)
         ledger = types.SimpleNamespace(
             note=lambda kind, site, detail, reason: self.hints.append((reason, site.context["line"]))
         )

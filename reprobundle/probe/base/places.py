@@ -100,7 +100,7 @@ def _is_probe_module(file: Any) -> bool:
 
 
 @functools.lru_cache(maxsize=1 << 16)
-def _is_library_module(file: Any) -> bool:
+def is_library_module(file: Any) -> bool:
     return isinstance(file, str) and os.path.isabs(file) and not is_user_file(file)
 
 
@@ -135,7 +135,7 @@ def script_is_asking() -> bool:
 def users_line(frame: FrameType | None) -> Line:
     """The innermost line of the user's code in one thread, from this frame outwards."""
     while frame is not None:
-        if not _is_library_module(frame.f_globals.get("__file__")) and is_user_file(file := frame.f_code.co_filename):
+        if not is_library_module(frame.f_globals.get("__file__")) and is_user_file(file := frame.f_code.co_filename):
             return file, frame.f_lineno
         frame = frame.f_back
     return None

@@ -8,20 +8,30 @@ from typing import Any, Dict
 import torch
 
 from .operators import Operator
-from .tensors import map_tensors, storage_id, tensors_in
+from .tensors import is_plain, map_tensors, storage_id, tensor_list, tensors_in
 
 Arguments = Dict[str, Any]
 Outputs = Dict[str, Any]
 CPU = torch.device("cpu")
+_raw_stream = getattr(torch._C, "_cuda_getCurrentRawStream", None)
 
 
-def device_of(arguments: Arguments) -> torch.device:
-    """Where a call runs: on a GPU if any part of it does."""
-    for tensor in tensors_in(arguments):
-        if tensor.device != CPU:
-            return tensor.device
+def device_of(arguments: Arguments, tensors: list[torch.Tensor] | None = None) -> torch.device:
+    """Where a call runs: on a GPU if any part of it does. `tensors` are those of the arguments, if already known."""
+    for tensor in tensor_list(arguments) if tensors is None else tensors:
+        if (device := tensor.device) != CPU:
+            return device
     named = arguments.get("device")
     return torch.device(named) if named else CPU
+
+
+def current_stream_id(device: torch.device | None = None) -> int:
+    """The handle of the stream that work goes to. Making torch's object for it takes longer than launching a kernel."""
+    if device == CPU:
+        return 0
+    if _raw_stream is None or not torch.cuda._initialized:
+        return int(torch.cuda.current_stream(device).cuda_stream)
+    return _raw_stream(torch._C._cuda_getDevice() if device is None or device.index is None else device.index)
 
 
 def wait_for_calls(device: torch.device) -> None:
@@ -65,11 +75,22 @@ def copy_to(arguments: Arguments, device: torch.device, like: Arguments | None =
 
 def outputs_of(operator: Operator, arguments: Arguments, returned: Any) -> Outputs:
     """What a call changed, by argument name, and what else it returned, by position."""
+    if isinstance(returned, torch.Tensor):  # most calls
+        if not operator.written:
+            return {"0": returned}
+        if len(operator.written) == 1 and arguments[operator.written[0]] is returned:
+            return {operator.written[0]: returned}
     outputs = dict(each for name in operator.written for each in _named_tensors(name, arguments[name]))
     changed = set(map(id, outputs.values()))
     for position, value in enumerate(returned if isinstance(returned, tuple) else (returned,)):
         outputs.update(each for each in _named_tensors(str(position), value) if id(each[1]) not in changed)
     return outputs
+
+
+def filled_outputs(returned: Any) -> list[torch.Tensor]:
+    """The returned tensors that have elements in ordinary memory."""
+    tensors = (returned,) if type(returned) is torch.Tensor else tensors_in(returned)
+    return [tensor for tensor in tensors if is_plain(tensor) and tensor.numel()]
 
 
 def _named_tensors(name: str, value: Any) -> list[tuple[str, torch.Tensor]]:

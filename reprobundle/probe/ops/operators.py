@@ -31,15 +31,28 @@ class Operator:
     write_only: tuple[str, ...]
     draws: bool
 
+    @functools.cached_property
+    def _defaults(self) -> dict[str, Any]:
+        """Each question to a schema is a call into C++."""
+        return {p.name: p.default_value for p in self.parameters}
+
+    @functools.cached_property
+    def _names(self) -> tuple[list[str], list[str]]:
+        """Of the positional parameters, and of the others."""
+        return [p.name for p in self.parameters if not p.kwarg_only], [p.name for p in self.parameters if p.kwarg_only]
+
     def bind(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> dict[str, Any]:
-        given = {**{parameter.name: value for parameter, value in zip(self.parameters, args)}, **kwargs}
-        return {p.name: given.get(p.name, p.default_value) for p in self.parameters}
+        arguments = self._defaults.copy()
+        arguments.update(zip(self._defaults, args))
+        if kwargs:
+            arguments.update({name: value for name, value in kwargs.items() if name in arguments})
+        return arguments
 
     def invoke(self, arguments: dict[str, Any], function: Any = None) -> Any:
         """Call it, or another function with its signature."""
-        args = [arguments[p.name] for p in self.parameters if not p.kwarg_only]
-        named = {p.name: arguments[p.name] for p in self.parameters if p.kwarg_only and p.name in arguments}
-        return (function or self.overload)(*args, **{key: value for key, value in named.items() if value is not None})
+        positional, others = self._names
+        named = {name: arguments[name] for name in others if arguments.get(name) is not None}
+        return (function or self.overload)(*[arguments[name] for name in positional], **named)
 
     def is_random(self, arguments: dict[str, Any]) -> bool:
         """Tags say that attention and RNNs are always random. They are only with dropout on."""

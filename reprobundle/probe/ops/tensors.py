@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import ctypes
 import functools
-from typing import Any, Callable, Generic, Iterator, TypeVar
+import operator
+from typing import Any, Callable, Generic, Iterator, Sequence, TypeVar
 
 import torch
 from torch.multiprocessing.reductions import StorageWeakRef
@@ -66,6 +67,23 @@ def tensors_in(value: Any) -> Iterator[torch.Tensor]:
         yield value
 
 
+def tensor_list(arguments: dict[str, Any]) -> list[torch.Tensor]:
+    """As `tensors_in`, and quicker."""
+    found = []
+    for value in arguments.values():
+        kind = type(value)
+        if kind is torch.Tensor:
+            found.append(value)
+        elif kind not in _NO_TENSORS:
+            found += tensors_in(value)
+    return found
+
+
+def joined(tensors: Sequence[torch.Tensor]) -> torch.Tensor:
+    """Their elements, end to end. A single tensor may come back as a view."""
+    return torch._C._nn.flatten_dense_tensors(tensors)
+
+
 def map_tensors(function: Callable[[torch.Tensor], Any], value: Any) -> Any:
     if isinstance(value, torch.Tensor):
         return function(value)
@@ -76,8 +94,9 @@ def map_tensors(function: Callable[[torch.Tensor], Any], value: Any) -> Any:
     return value
 
 
-def storage_of(tensor: torch.Tensor) -> Any:
-    return tensor.untyped_storage() if hasattr(tensor, "untyped_storage") else tensor._storage()
+storage_of: Callable[[torch.Tensor], Any] = operator.methodcaller(
+    "untyped_storage" if hasattr(torch.Tensor, "untyped_storage") else "_storage"
+)
 
 
 def storage_id(tensor: torch.Tensor) -> int:
@@ -99,14 +118,18 @@ class StorageNotes(Generic[Note]):
     def __bool__(self) -> bool:
         return bool(self._notes)
 
+    def is_on_any(self, tensors: list[torch.Tensor]) -> bool:
+        return not self._notes.keys().isdisjoint(map(storage_id, tensors))
+
     def put(self, tensor: torch.Tensor, note: Note) -> None:
         if len(self._notes) >= self._sweep_at:
             self._notes = {key: entry for key, entry in self._notes.items() if not entry[0].expired()}
             self._sweep_at = 1024 + 2 * len(self._notes)
-        self._notes[storage_id(tensor)] = StorageWeakRef(storage_of(tensor)), note
+        storage = storage_of(tensor)
+        self._notes[storage._cdata] = StorageWeakRef(storage), note
 
     def get(self, tensor: torch.Tensor) -> Note | None:
-        entry = self._notes.get(storage_id(tensor))
+        entry = self._notes.get(storage_of(tensor)._cdata)
         return entry[1] if entry else None
 
     def drop(self, tensor: torch.Tensor) -> None:

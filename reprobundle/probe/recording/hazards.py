@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from ..ops.calls import Arguments
+from ..ops.calls import Arguments, filled_outputs
 from ..ops.operators import Operator
 from ..ops.rules.rule import Kind
 from ..ops.tensors import HALF_TYPES, StorageNotes, dtype_name, fills_storage, is_plain, tensors_in
@@ -18,20 +18,21 @@ class Hazards:
 
     def check(self, operator: Operator, call_site: CallSite, returned: Any) -> None:
         arguments = call_site.arguments
-        outputs = [tensor for tensor in tensors_in(returned) if is_plain(tensor) and tensor.numel()]
+        outputs = filled_outputs(returned)
         if operator.rule.allocates:
             origin = CallSite(call_site.operator, call_site.device, call_site.context.copy, {})
             for tensor in outputs:
                 self._unwritten.put(tensor, origin)
         if operator.kind is Kind.NO_COMPUTE:
             return
-        if self._unwritten:
+        if self._unwritten and self._unwritten.is_on_any(call_site.plain_tensors):
             self._check_reads(operator, arguments)
         if operator.is_random(arguments):
             self._ledger.note("random", call_site)
-        narrow = next((tensor.dtype for tensor in outputs if tensor.dtype in HALF_TYPES), None)
-        if narrow is not None:
-            self._ledger.note("low_precision", call_site, dtype_name(narrow), reason="sixteen_bits")
+        for tensor in outputs:
+            if tensor.dtype in HALF_TYPES:
+                self._ledger.note("low_precision", call_site, dtype_name(tensor.dtype), reason="sixteen_bits")
+                break
         if arguments.get("non_blocking") and call_site.device == "gpu":
             towards = "to" if outputs and not outputs[0].is_cuda else "from"
             self._ledger.note(

@@ -2,19 +2,32 @@
 
 from __future__ import annotations
 
-import functools
 from collections import Counter
 from dataclasses import dataclass
-from typing import Any, Callable
+from typing import Any, Callable, Generic, TypeVar
+
+import torch
 
 from ..base.log import Log
 from ..base.sampling import MOST_READINGS
 from ..ops.calls import Arguments, device_of
 from ..ops.context import Context
-from ..ops.tensors import layout, tensors_in
+from ..ops.tensors import is_plain, layout, tensor_list, tensors_in
 from ..system.this_process import at_fork
 
 _MOST_LAYOUTS = 12
+Value = TypeVar("Value")
+
+
+class computed_once(Generic[Value]):
+    """`functools.cached_property` without the lock that it takes before Python 3.12."""
+
+    def __init__(self, compute: Callable[[Any], Value]) -> None:
+        self._compute, self._name = compute, compute.__name__
+
+    def __get__(self, instance: Any, owner: Any = None) -> Value:
+        instance.__dict__[self._name] = value = self._compute(instance)
+        return value
 
 
 @dataclass
@@ -26,9 +39,17 @@ class CallSite:
     locate: Callable[[], Context]
     arguments: Arguments
 
-    @functools.cached_property
+    @computed_once
     def context(self) -> Context:
         return self.locate()
+
+    @computed_once
+    def tensors(self) -> list[torch.Tensor]:
+        return tensor_list(self.arguments)
+
+    @computed_once
+    def plain_tensors(self) -> list[torch.Tensor]:
+        return [tensor for tensor in self.tensors if is_plain(tensor)]
 
     def as_fields(self) -> dict[str, Any]:
         named = [(name, tensor) for name, value in self.arguments.items() for tensor in tensors_in(value)]
@@ -40,6 +61,8 @@ class CallSite:
 class Ledger:
     def __init__(self, log: Log) -> None:
         self._log = log
+        # Settles the operator calls that have been made, and whose check has not been read yet.
+        self.catch_up: Callable[[], None] = lambda: None
         self._start()
         at_fork(after_in_child=self._start)
 
@@ -48,9 +71,15 @@ class Ledger:
         self.calls: Counter[tuple[str, str]] = Counter()
         self.audited = 0
         self.screened = 0
-        self.gross_faults = 0
+        self._gross_faults = 0
         self._readings: dict[int, dict[str, Any]] = {}
         self._stretch = 1
+
+    @property
+    def gross_faults(self) -> int:
+        """Among all the calls so far. Asking may wait for the GPU."""
+        self.catch_up()
+        return self._gross_faults
 
     def count_audited(self, call_site: CallSite, times_bound: float) -> None:
         """Keep the worst call of each stretch. Stretches double in length whenever there are too many."""
@@ -72,10 +101,11 @@ class Ledger:
         return (kind, call_site.operator, call_site.device, detail, marginal) in self._hits
 
     def note(self, kind: str, call_site: CallSite, detail: str = "", marginal: bool = False, **more: Any) -> None:
-        if not self.has(kind, call_site, detail, marginal):
+        key = kind, call_site.operator, call_site.device, detail, marginal
+        if key not in self._hits:
             self._log.emit("observed", kind=kind, detail=detail, **call_site.as_fields(), **more)
-        self._hits[kind, call_site.operator, call_site.device, detail, marginal] += 1
-        self.gross_faults += kind == "wrong" and not marginal
+        self._hits[key] += 1
+        self._gross_faults += kind == "wrong" and not marginal
 
     def withdraw(self, kind: str, call_site: CallSite, detail: str) -> None:
         """Take back one hit. An observation that is left with none is not kept."""

@@ -8,12 +8,13 @@ from __future__ import annotations
 import weakref
 from collections import defaultdict
 from dataclasses import dataclass, field
-from typing import Any, Dict
+from typing import Any, Dict, Iterable
 
 import torch
 from torch.multiprocessing.reductions import StorageWeakRef
 
 from ..base.hooks import Function, instruments_off, wrap
+from ..ops.calls import current_stream_id, filled_outputs
 from ..ops.operators import Operator
 from ..ops.tensors import StorageNotes, is_plain, storage_id, storage_of, tensors_in
 from .ledger import CallSite, Ledger
@@ -64,23 +65,33 @@ class Streams:
     def check(self, operator: Operator, call_site: CallSite, returned: Any) -> None:
         stream, arguments = _key(None), call_site.arguments
         clock = self._clocks[stream]
-        clock[stream] = clock.get(stream, 0) + 1
-        _advance(clock, self._host)
-        self._check_freed(stream, clock)
-        for name, value in arguments.items():
-            for tensor in _on_gpu(value):
-                self._use(tensor, stream, call_site, writes=name in operator.written)
-        outputs = _on_gpu(returned)
+        clock[stream] = now = clock.get(stream, 0) + 1
+        is_alone = len(self._clocks) == 1  # as in most scripts: there is nothing to wait for, only uses to remember
+        if not is_alone:
+            _advance(clock, self._host)
+            self._check_freed(stream, clock)
+        if is_alone and not operator.written:
+            for tensor in _on_gpu(call_site.plain_tensors):
+                self._uses_of(tensor, stream).reads[stream] = now
+        else:
+            for name, value in arguments.items():
+                for tensor in _on_gpu(filter(is_plain, tensors_in(value))):
+                    self._use(tensor, stream, call_site, writes=name in operator.written)
+        outputs = _on_gpu(filled_outputs(returned))
         for tensor in outputs:
             if self._uses.get(tensor) is None:
-                self._uses.put(tensor, _Uses(stream, {stream: clock[stream]}))
+                self._uses.put(tensor, _Uses(stream, {stream: now}, {}))
         if not outputs and returned is not None and not arguments.get("non_blocking"):  # the host waited for a value
             _advance(self._host, clock)
 
-    def _use(self, tensor: torch.Tensor, stream: int, call_site: CallSite, writes: bool) -> None:
-        uses, clock = self._uses.get(tensor), self._clocks[stream]
+    def _uses_of(self, tensor: torch.Tensor, stream: int) -> _Uses:
+        uses = self._uses.get(tensor)
         if uses is None:
             self._uses.put(tensor, uses := _Uses(stream))
+        return uses
+
+    def _use(self, tensor: torch.Tensor, stream: int, call_site: CallSite, writes: bool) -> None:
+        uses, clock = self._uses_of(tensor, stream), self._clocks[stream]
         earlier = [*uses.writes.items(), *(uses.reads.items() if writes else ())]
         if any(time > clock.get(other, 0) for other, time in earlier):
             self._ledger.note("unsynchronised", call_site, "memory that another stream uses", reason="other_stream")
@@ -128,11 +139,11 @@ def _after(handler: Function) -> Function:
 
 
 def _key(stream: Any) -> int:
-    return int((torch.cuda.current_stream() if stream is None else stream).cuda_stream)
+    return current_stream_id() if stream is None else int(stream.cuda_stream)
 
 
-def _on_gpu(value: Any) -> list[torch.Tensor]:
-    return [tensor for tensor in tensors_in(value) if tensor.is_cuda and is_plain(tensor) and tensor.numel()]
+def _on_gpu(tensors: Iterable[torch.Tensor]) -> list[torch.Tensor]:
+    return [tensor for tensor in tensors if tensor.is_cuda and tensor.numel()]
 
 
 def _advance(clock: Clock, other: Clock) -> None:

@@ -10,7 +10,7 @@ from typing import Any, Callable
 import torch
 
 from ..base.hooks import Function, instruments_off, wrap
-from ..ops.tensors import is_plain
+from ..ops.tensors import is_plain, joined
 from .results import ResultRecorder
 from .steps import Steps, parameters_of
 
@@ -49,7 +49,7 @@ class Watch:
     def _look(self) -> None:
         pending, self._pending = self._pending, []
         with instruments_off, contextlib.suppress(RuntimeError):  # a GPU that has failed cannot be read
-            if not all(_joined(group).isfinite().all() for group in _alike([values for _, values in pending])):
+            if not all(joined(group).isfinite().all() for group in _alike([values for _, values in pending])):
                 self._steps.first_bad = next(number for number, values in pending if not values.isfinite().all())
 
 
@@ -92,10 +92,6 @@ def _alike(tensors: list[torch.Tensor]) -> list[list[torch.Tensor]]:
     return list(groups.values())
 
 
-def _joined(tensors: list[torch.Tensor]) -> torch.Tensor:
-    return torch._C._nn.flatten_dense_tensors(tensors)
-
-
 def _gauge(tensors: list[torch.Tensor]) -> Callable[[], torch.Tensor]:
     """A function that gives a few numbers, which are finite if all the elements of the tensors are."""
     if not tensors[0].is_cuda:
@@ -103,5 +99,5 @@ def _gauge(tensors: list[torch.Tensor]) -> Callable[[], torch.Tensor]:
         wide = torch.float32 if tensors[0].element_size() < 4 else None
         return lambda: torch.stack([each.sum(dtype=wide) for each in tensors])
     if sum(each.numel() for each in tensors) <= _MOST_JOINED:
-        return lambda: torch.linalg.vector_norm(_joined(tensors), math.inf)
+        return lambda: torch.linalg.vector_norm(joined(tensors), math.inf)
     return lambda: torch.stack(torch._foreach_norm(tensors, math.inf))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 from collections import Counter
 from dataclasses import replace
@@ -13,7 +14,7 @@ from ...base.hooks import instruments_off
 from ...base.log import Log
 from ...base.places import library_caller
 from ...base.plan import Plan
-from ...ops.calls import CPU, Arguments, Outputs, copy_to, outputs_of
+from ...ops.calls import CPU, Arguments, Outputs, copy_to, current_stream_id, device_of, outputs_of
 from ...ops.operators import Operator
 from ...ops.rules.rule import Kind
 from ...ops.tensors import is_expanded, is_inexact, is_plain, same_values, tensors_in
@@ -23,11 +24,15 @@ from ...system.this_process import at_fork
 from ..call import BEYOND_MEASURE, Call, Judgement, brief
 from ..judging.judge import judge
 from ..judging.noise import attempt
+from ..labels import Loss
 from ..reference import evaluate
+from .batch import Batch, Waiting, most_bytes
 from .decisions import decision_in
 from .fault_reporter import FaultReporter
-from .schedule import Schedule, signature
-from .screen import Screen
+from .pieces import pieces_of
+from .plans import CallPlan, plan_for
+from .schedule import MOST_SIGNATURES, Schedule, signature
+from .screen import Screen, undisturbed
 from .snapshot import (
     after_call,
     clone_mutated_inputs,
@@ -62,12 +67,15 @@ class Auditor:
         self._screens = not (plan.has("unscreened") or self._rounds_exactly)
         self._schedule = Schedule()
         self._screen = Screen(self._worker)
+        self._batch = Batch()
+        self._plans: dict[Hashable, CallPlan | None] = {}
         self._confirmed: dict[Hashable, list[float]] = {}
         self._marginal: Counter[Hashable] = Counter()
         self._repeated: Counter[Any] = Counter()
-        self._seen_nan = False
+        self._seen_nan = self._is_ending = False
         as_written = all(kind in _CHANGES_WITH_A_TRAIL for kind, _ in plan.changes)
         self._trail = Trail(log) if self._side and as_written else None
+        ledger.catch_up = self.catch_up
         at_fork(after_in_child=self._confirmed.clear)
         at_fork(after_in_child=self._marginal.clear)
         if self._trail:
@@ -83,11 +91,15 @@ class Auditor:
         audited, replaced = call_site.device == self._side, operator.full_name in self._replaced
         if not (audited or replaced or self._rounds_exactly):
             return execute()
-        if self._screens and audited and not replaced and not why_unauditable(operator, call_site.arguments):
+        if self._screens and audited and not replaced and _can_screen(call_site):
             key = signature(operator, call_site.arguments)
             turn = self._schedule.count(key)
             if not self._schedule.wants_judge(operator, call_site.arguments, turn):
+                plan = self._plans.get(key)
+                if plan and not operator.is_random(call_site.arguments):
+                    return self._run_planned(plan, call_site, execute, key)
                 return self._run_screened(operator, call_site, execute, key, turn)
+        self.catch_up()
         returned, call = observe(operator, call_site.arguments, execute)
         if call is None:
             if audited:
@@ -108,29 +120,98 @@ class Auditor:
     def _run_screened(
         self, operator: Operator, call_site: CallSite, execute: Callable[[], Any], key: Hashable, turn: int
     ) -> Any:
+        self.catch_up()
         returned, call = observe_on_device(operator, call_site.arguments, execute)
         if not all(map(is_plain, call.outputs.values())):
             self._ledger.note("unaudited", call_site, _NOT_DENSE)
             return returned
-        judgement = self._screen.check(call, key, self._marginal[key] >= _MOST_CONFIRMATIONS)
+        judgement = self._settle(call, call_site, key)
+        if judgement:
+            if judgement.compared and call_site.device == "gpu" and turn <= _CALLS_REPEATED:
+                self._screen_repeat(call, call_site, key, judgement.compared)
+            self._note_decision(call_site, attempt(lambda: {"made": decision_in(call)}))
+            if judgement.compared and turn >= _CALLS_REPEATED and key not in self._plans:
+                self._plan(call, key, judgement.compared)
+        return returned
+
+    def _settle(self, call: Call, call_site: CallSite, key: Hashable, relaxed: bool | None = None) -> Judgement | None:
+        """Screen a call, and judge it if need be. Give the screen's judgement if that cleared it."""
+        judgement = self._screen.check(call, key, self._marginal[key] >= _MOST_CONFIRMATIONS, relaxed)
         if judgement is None and len(self._confirmed.get(key, ())) >= _MOST_CONFIRMATIONS:
             self._ledger.count_audited(call_site, min(self._confirmed[key]))
             self._fault_reporter.count_again(call_site, marginal=False)
         elif judgement is None:
-            self._confirm(call, call_site, key)
+            self._confirm(call, call_site, key, relaxed)
         elif judgement.times_bound > 1:
             self._ledger.count_audited(call_site, _times_bound(judgement))
             self._fault_reporter.count_again(call_site, marginal=True)
         else:
             self._ledger.screened += 1
             self._note(call_site, judgement)
-            if judgement.compared and call_site.device == "gpu" and turn <= _CALLS_REPEATED:
-                self._screen_repeat(call, call_site, key, judgement.compared)
-            self._note_decision(call_site, attempt(lambda: {"made": decision_in(call)}))
+            return judgement
+        return None
+
+    def _plan(self, call: Call, key: Hashable, compared: tuple[str, ...]) -> None:
+        if len(self._plans) >= MOST_SIGNATURES:
+            self._plans.clear()
+        self._plans[key] = None
+        # Decisions are recorded in the order in which they were made.
+        decides = call.operator.rule.decision_margin and attempt(lambda: decision_in(call))
+        if not (decides or key in self._confirmed) and pieces_of(call) is None:
+            with contextlib.suppress(Exception), undisturbed(call.operator):  # no memory is left
+                self._plans[key] = plan = plan_for(call, compared, most_bytes(device_of(call.arguments)) // 2)
+                if plan:
+                    plan.tolerate(self._screen.tolerance(key))
+
+    def _run_planned(self, plan: CallPlan, call_site: CallSite, execute: Callable[[], Any], key: Hashable) -> Any:
+        stream = current_stream_id(plan.device)
+        if not self._batch.has_room(plan, stream):
+            self.catch_up()
+        try:
+            inputs = plan.copy_inputs(call_site.arguments)
+        except RuntimeError:  # no memory is left
+            self._plans[key] = None
+            return self._run_screened(plan.operator, call_site, execute, key, _CALLS_REPEATED + 1)
+        returned = execute()
+        outputs = outputs_of(plan.operator, call_site.arguments, returned)
+        self._batch.add(plan, key, call_site.context, stream, inputs, outputs)
+        if self._is_ending:
+            self.catch_up()
         return returned
 
-    def _confirm(self, live: Call, call_site: CallSite, key: Hashable) -> None:
-        call = after_call(live.operator, call_site.arguments, copy_to(live.arguments, CPU), live.outputs)
+    def catch_up(self) -> None:
+        """Settle the calls whose errors are still unread, in the order in which they were made."""
+        if not self._batch.waiting or (self._side == "gpu" and torch.cuda.is_current_stream_capturing()):
+            return
+        with instruments_off, torch.no_grad():
+            for waiting, times_bound in self._batch.read():
+                plan = waiting.plan
+                call_site = CallSite(plan.operator.full_name, self._side or "", waiting.context.copy, {})
+                if times_bound <= 1:
+                    self._ledger.screened += 1
+                    self._ledger.count_audited(call_site, brief(times_bound))
+                    self._note_precision(call_site, plan.low_precision)
+                else:
+                    self._settle_late(waiting, call_site)
+
+    def finish(self) -> None:
+        """Scripts still compute as the interpreter exits."""
+        self._is_ending = True
+        self.catch_up()
+
+    def _settle_late(self, waiting: Waiting, call_site: CallSite) -> None:
+        key = waiting.key
+        try:
+            call = waiting.as_it_was()
+            self._settle(call, replace(call_site, arguments=call.arguments), key, call.relaxed)
+        except RuntimeError:
+            self._ledger.note("unaudited", call_site, "its device failed or ran out of memory before it was checked")
+        waiting.plan.tolerate(self._screen.tolerance(key))
+        if key in self._confirmed or waiting.large is None:
+            self._plans[key] = None
+
+    def _confirm(self, live: Call, call_site: CallSite, key: Hashable, relaxed: bool | None) -> None:
+        call = after_call(live.operator, call_site.arguments, copy_to(live.arguments, CPU), live.outputs, relaxed)
         judgement = self._worker.do(lambda: judge(call))
         self._record(call, call_site, judgement)
         if judgement.kind == "ok":
@@ -168,9 +249,15 @@ class Auditor:
                 # What the whole does with its statistics depends on their layout, and not on their values.
                 audited = self._is_new_composite(operator, call_site.arguments)
             skip = not (audited or replaced) or why_unauditable(operator, call_site.arguments)
-            before = None if skip else copy_to(call_site.arguments, CPU)
+            if skip:
+                before = None
+            else:
+                self.catch_up()
+                before = copy_to(call_site.arguments, CPU)
         faults = self._fault_reporter.gross_faults
         returned = execute()
+        if before is not None:
+            self.catch_up()
         if before is not None and faults == self._fault_reporter.gross_faults:
             with instruments_off, torch.no_grad():
                 outputs = outputs_of(operator, call_site.arguments, None)
@@ -207,10 +294,11 @@ class Auditor:
             self._ledger.count_audited(call_site, _times_bound(judgement))
         if judgement.kind in ("unaudited", "unspecified"):
             self._ledger.note(judgement.kind, call_site, judgement.detail, reason=judgement.reason)
-        if judgement.low_precision:
-            self._ledger.note(
-                "low_precision", call_site, judgement.low_precision.detail, reason=judgement.low_precision.reason
-            )
+        self._note_precision(call_site, judgement.low_precision)
+
+    def _note_precision(self, call_site: CallSite, loss: Loss | None) -> None:
+        if loss:
+            self._ledger.note("low_precision", call_site, loss.detail, reason=loss.reason)
 
     def _note_decision(self, call_site: CallSite, found: Outputs) -> None:
         for role, values in zip(("decision", "margin"), found.get("made") or ()):
@@ -235,6 +323,11 @@ class Auditor:
             elif not identical(again, call, judgement.reference):
                 self._ledger.note("varies", call_site)
             return
+
+
+def _can_screen(call_site: CallSite) -> bool:
+    is_captured = call_site.device == "gpu" and torch.cuda.is_current_stream_capturing()
+    return len(call_site.plain_tensors) == len(call_site.tensors) and not is_captured
 
 
 def _times_bound(judgement: Judgement) -> float:

@@ -7,8 +7,9 @@ from dataclasses import replace
 import torch
 from torch import Tensor
 
-from ...ops.calls import Outputs
+from ...ops.calls import Arguments, Outputs
 from ...ops.rules.attention import KEPT_OUTPUT
+from ...ops.rules.rule import OperatorRule
 from ...ops.tensors import HALF_TYPES, is_inexact, tensors_in
 from ..call import Call
 from ..reference import evaluate
@@ -23,29 +24,60 @@ def reference_on_device(call: Call, wide: torch.dtype | None = None) -> tuple[Ou
     arguments, rule = call.arguments, call.operator.rule
     if rule.screen_lookup:
         return {"0": rule.screen_lookup(arguments)}, None
-    floats = [tensor.dtype for tensor in tensors_in(arguments) if is_inexact(tensor.dtype)]
-    # Other 16-bit kernels compute in float32, often with the very code of their float32 twins.
-    on_matrix_unit = rule.tf32_family and floats and all(dtype in HALF_TYPES for dtype in floats)
-    if wide is None and rule.reads_forward_output and "out" in arguments:
-        # The kernel reads the forward result as it was rounded. Doing the same leaves far less to allow for.
-        call = replace(call, arguments={**arguments, KEPT_OUTPUT: arguments["out"]})
+    if wide is None:
+        call = replace(call, arguments=with_kept_output(rule, arguments))
     quick = None if wide else rule.screen_reference
-    wide = wide or (torch.float32 if on_matrix_unit else torch.float64)
-    if rule.factors is None or call.operator.written or not floats or floats[0].is_complex:
-        return evaluate(call, function=quick, floats=wide), None
-    block = _BLOCK_ON_CPU if call.architecture == "cpu" else _BLOCK_ON_GPU
-    left, right = (arguments[name] for name in rule.factors)
-    product = _product(left, right, wide, block)
+    wide = wide or screens_in(call)
+    if is_product(call):
+        return product_on_device(rule, arguments, wide, call.architecture)
+    return evaluate(call, function=quick, floats=wide), None
+
+
+def screens_in(call: Call) -> torch.dtype:
+    """Off the matrix units, 16-bit kernels compute in float32, often with the very code of their float32 twins."""
+    floats = _float_types(call) if call.operator.rule.tf32_family else []
+    return torch.float32 if floats and all(dtype in HALF_TYPES for dtype in floats) else torch.float64
+
+
+def with_kept_output(rule: OperatorRule, arguments: Arguments) -> Arguments:
+    """The kernel reads the forward result as it was rounded. Doing the same leaves far less to allow for."""
+    reads = rule.reads_forward_output and "out" in arguments
+    return {**arguments, KEPT_OUTPUT: arguments["out"]} if reads else arguments
+
+
+def is_product(call: Call) -> bool:
+    floats = _float_types(call) if call.operator.rule.factors and not call.operator.written else []
+    return bool(floats) and not floats[0].is_complex
+
+
+def widens_in_blocks(call: Call) -> bool:
+    factors = call.operator.rule.factors
+    return factors is not None and call.arguments[factors[1]].numel() > _block(call.architecture)
+
+
+def product_on_device(
+    rule: OperatorRule, arguments: Arguments, wide: torch.dtype, architecture: str
+) -> tuple[Outputs, Tensor | None]:
+    assert rule.factors is not None
+    product = _product(arguments[rule.factors[0]], arguments[rule.factors[1]], wide, _block(architecture))
     if "beta" not in arguments:
         return {"0": product}, None
     product = product if arguments["alpha"] == 1 else product * arguments["alpha"]
     return {"0": product.add(arguments["self"], alpha=arguments["beta"]) if arguments["beta"] else product}, product
 
 
+def _float_types(call: Call) -> list[torch.dtype]:
+    return [tensor.dtype for tensor in tensors_in(call.arguments) if is_inexact(tensor.dtype)]
+
+
+def _block(architecture: str) -> int:
+    return _BLOCK_ON_CPU if architecture == "cpu" else _BLOCK_ON_GPU
+
+
 def _product(left: Tensor, right: Tensor, wide: torch.dtype, block: int) -> Tensor:
     """Through bmm and transposed, so that a fault tied to one entry point or to one tile is not repeated."""
     if left.dim() == 2:
-        return _product(left[None], right[None], wide, block)[0]
+        return _product(left.unsqueeze(0), right.unsqueeze(0), wide, block).squeeze(0)
     left = left.to(wide).mT
     if right.numel() <= block:
         return torch.bmm(right.to(wide).mT, left).mT

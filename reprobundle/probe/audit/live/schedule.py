@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-from collections import Counter
 from typing import Any, Hashable
 
 import torch
@@ -17,7 +16,8 @@ SMALL_ELEMENTS = 1 << 19
 FIRST_CALLS = 200
 # Of the calls with one signature, these are judged.
 _TURNS = frozenset(16**power for power in range(16))
-_MOST_SIGNATURES = 20_000
+MOST_SIGNATURES = 20_000
+_SPEAK_FOR_THEMSELVES = frozenset((int, bool, str, type(None), torch.dtype, torch.device, torch.memory_format))
 
 
 def signature(operator: Operator, arguments: Arguments) -> Hashable:
@@ -26,11 +26,16 @@ def signature(operator: Operator, arguments: Arguments) -> Hashable:
 
 
 def _outline(value: Any) -> Hashable:
+    kind = type(value)
+    if kind in _SPEAK_FOR_THEMSELVES:
+        return value
+    if kind is float:
+        return float
     if isinstance(value, torch.Tensor):
-        return value.dtype, value.shape, value.stride()
+        return value.dtype, value.shape, value.stride(), value.device
     if isinstance(value, (list, tuple)):
         return tuple(map(_outline, value))
-    return value if isinstance(value, (int, str, torch.dtype)) else None
+    return value if isinstance(value, (int, str)) else kind
 
 
 def is_small(arguments: Arguments) -> bool:
@@ -40,16 +45,16 @@ def is_small(arguments: Arguments) -> bool:
 
 class Schedule:
     def __init__(self) -> None:
-        self._turns: Counter[Hashable] = Counter()
+        self._turns: dict[Hashable, int] = {}
         self._calls = 0
 
     def count(self, key: Hashable) -> int:
         """Which call of this signature it is, from 1."""
-        if len(self._turns) >= _MOST_SIGNATURES:
+        if len(self._turns) >= MOST_SIGNATURES:
             self._turns.clear()
-        self._turns[key] += 1
+        self._turns[key] = turn = self._turns.get(key, 0) + 1
         self._calls += 1
-        return self._turns[key]
+        return turn
 
     def wants_judge(self, operator: Operator, arguments: Arguments, turn: int) -> bool:
         # Only the CPU can show that it would have broken a tie another way.

@@ -3,84 +3,99 @@
 from __future__ import annotations
 
 import contextlib
-import functools
-import math
-from dataclasses import dataclass, replace
-from typing import Any, Callable, Hashable, Iterable, Iterator
+from dataclasses import replace
+from typing import Any, Callable, ContextManager, Hashable, Iterable, Iterator
 
 import torch
 from torch import Tensor
 
 from ...ops.calls import Outputs, device_of
-from ...ops.rules.rule import Kind
+from ...ops.operators import Operator
 from ...ops.tensors import is_inexact, map_tensors
 from ..call import Call, Judgement
-from ..judging.bounds import ELEMENTWISE_ULPS, FLOAT32_EPS, FLOAT64_EPS, TF32_EPS
+from ..judging.bounds import TF32_EPS
 from ..judging.judge import judge_on_device
 from ..judging.randomness import judge_draws
 from ..labels import TF32, Loss
 from .on_device import reference_on_device, thinned
 from .pieces import pieces_of
+from .quick_test import Comparison, Errors, Tolerance, error_of, quick_test, share_needed, times_bound
 from .schedule import signature
 from .snapshot import with_relaxation
 from .worker import Worker
 
-# Beyond the result's own rounding, an element may be off by a share of the mean element: this many eps at first.
-_FIRST_SHARE_ULPS = 16
-# The judge can raise that share for a signature, but no further than this, or than 16 eps of a narrower type.
+# The judge can raise a signature's share, but no further than this, or than 16 eps of a narrower type.
 _MOST_SHARE = 1e-3
 _MOST_NARROW_ULPS = 16
-# A mask's huge values must not pass for the size of the others.
-_LARGEST_TYPICAL = 1e4
-_SAMPLE = 1 << 16
 _MOST_REMEMBERED = 20_000
-
-
-@dataclass(frozen=True)
-class _LearnedTolerance:
-    """What the judge has accepted in calls of one signature."""
-
-    shares: dict[str, float]
-    low_precision: Loss | None = None
-    non_finite: bool = False
-
-
-_NOT_LEARNED = _LearnedTolerance({})
+_NOT_LEARNED = Tolerance({})
+_NOTHING_TO_DO = contextlib.nullcontext()
+_is_autocast_on = getattr(torch._C, "_is_any_autocast_enabled", lambda: True)
 
 
 class Screen:
     def __init__(self, worker: Worker) -> None:
         self._worker = worker
-        self._learned: dict[Hashable, _LearnedTolerance] = {}
+        self._learned: dict[Hashable, Tolerance] = {}
 
-    def check(self, call: Call, key: Hashable, marginal_passes: bool = False) -> Judgement | None:
-        """None leaves the call to the CPU's judge. A marginal excess that passes has a `times_bound` over 1."""
+    def tolerance(self, key: Hashable) -> Tolerance:
+        return self._learned.get(key, _NOT_LEARNED)
+
+    def check(
+        self, call: Call, key: Hashable, marginal_passes: bool = False, relaxed: bool | None = None
+    ) -> Judgement | None:
+        """None leaves the call to the CPU's judge. A marginal excess that passes has a `times_bound` over 1.
+
+        `relaxed` is for a call that was made earlier, perhaps under other switches.
+        """
         try:
-            with _undisturbed(call):
+            with undisturbed(call.operator):
                 if call.operator.is_random(call.arguments):
                     judgement = judge_draws(thinned(call))
                     return None if judgement.kind == "wrong" else judgement
-                cleared = [self._check_piece(*each, marginal_passes) for each in _keyed_pieces(call, key)]
+                tested = self._test(_keyed_pieces(call, key))
+                cleared = [judgement for judgement, _ in tested]
+                for n, piece in enumerate(() if all(cleared) else _keyed_pieces(call, key)):
+                    if not cleared[n] and tested[n][1] is not self.tolerance(piece[1]):  # learned from another piece
+                        cleared[n] = self._test([piece])[0][0]
+                    cleared[n] = cleared[n] or self._hold_to_bounds(*piece, marginal_passes, relaxed)
+                    if not cleared[n]:
+                        return None
         except Exception:  # no wider kernel on this device, or no memory for it
             return None
-        passed = [judgement for judgement in cleared if judgement]
-        return max(passed, key=lambda each: each.times_bound) if passed and len(passed) == len(cleared) else None
+        return max(filter(None, cleared), key=lambda each: each.times_bound, default=None)
 
-    def _check_piece(self, call: Call, key: Hashable, marginal_passes: bool) -> Judgement | None:
-        learned = self._learned.get(key, _NOT_LEARNED)
-        reference, scale = reference_on_device(call)
-        # All the work is queued before the first figure is waited for.
-        queued = [_error(call, name, values, scale, learned) for name, values in reference.items()]
-        ratios = [float(error) / bound for error, bound in queued]
-        if ratios and all(ratio <= 1 for ratio in ratios):
-            return Judgement("ok", low_precision=learned.low_precision, times_bound=max(ratios), compared=(*reference,))
-        del reference
+    def _test(self, pieces: Iterable[tuple[Call, Hashable]]) -> list[tuple[Judgement | None, Tolerance]]:
+        """The quick test. All the work is queued before the first figure is waited for."""
+        queued = [(self._queue(call, key), self.tolerance(key)) for call, key in pieces]
+        ratios = iter(times_bound([each for errors, _ in queued for each in errors.values()]))
+        tested: list[tuple[Judgement | None, Tolerance]] = []
+        for errors, learned in queued:
+            worst = max((next(ratios)[0] for _ in errors), default=None)
+            if worst is not None and worst <= 1:
+                passed = Judgement("ok", low_precision=learned.low_precision, times_bound=worst, compared=(*errors,))
+                tested.append((passed, learned))
+            else:
+                tested.append((None, learned))
+        return tested
+
+    def _queue(self, call: Call, key: Hashable) -> dict[str, Errors]:
+        return {name: error_of(each) for name, each in self._comparisons(call, key).items()}
+
+    def _comparisons(self, call: Call, key: Hashable) -> dict[str, Comparison]:
+        (reference, scale), learned, outputs = reference_on_device(call), self.tolerance(key), call.outputs
+        tests = {name: quick_test(call.operator, name, outputs[name].dtype, learned) for name in reference}
+        return {name: Comparison(test, reference[name], outputs[name], scale) for name, test in tests.items()}
+
+    def _hold_to_bounds(
+        self, call: Call, key: Hashable, marginal_passes: bool, relaxed: bool | None
+    ) -> Judgement | None:
         if call.architecture != "cpu":
             torch.cuda.current_stream(device_of(call.arguments)).synchronize()  # the worker has a stream of its own
         arguments, outputs = map_tensors(Tensor.detach, (call.arguments, call.outputs))  # autograd is on there
-        detached = with_relaxation(replace(call, arguments=arguments, outputs=outputs))
+        detached = with_relaxation(replace(call, arguments=arguments, outputs=outputs), relaxed)
         judgement = self._judge(detached, marginal_passes)
-        if judgement is None or not (learned.non_finite or _all_finite(call.outputs, judgement.compared)):
+        if judgement is None or not (self.tolerance(key).non_finite or _all_finite(call.outputs, judgement.compared)):
             return None
         if judgement.times_bound <= 1:
             self._learn_piece(call, key, judgement.low_precision)
@@ -93,22 +108,21 @@ class Screen:
 
     def learn(self, call: Call, key: Hashable, judgement: Judgement) -> None:
         """The judge found nothing wrong with this call, so errors twice as large are no cause for alarm."""
-        with contextlib.suppress(Exception), _undisturbed(call):
+        with contextlib.suppress(Exception), undisturbed(call.operator):
             for each in _keyed_pieces(call, key):
                 self._learn_piece(*each, judgement.low_precision)
 
     def _learn_piece(self, call: Call, key: Hashable, low_precision: Loss | None) -> None:
-        learned = self._learned.get(key, _NOT_LEARNED)
+        learned = self.tolerance(key)
         narrow = TF32_EPS if low_precision == TF32 else torch.finfo(call.narrowest).eps
         most, shares = max(_MOST_SHARE, _MOST_NARROW_ULPS * narrow), dict(learned.shares)
-        reference, scale = reference_on_device(call)
-        for name, values in reference.items():
-            needed = 2 * _share_needed(call, call.outputs[name], values, scale)
-            shares[name] = max(min(needed, most), _share(call, name, learned))
+        comparisons = self._comparisons(call, key)
+        for name, each in comparisons.items():
+            shares[name] = max(min(2 * share_needed(each), most), each.test.share)
         if len(self._learned) >= _MOST_REMEMBERED:
             self._learned.clear()
-        non_finite = learned.non_finite or not _all_finite(call.outputs, tuple(reference))
-        self._learned[key] = _LearnedTolerance(shares, low_precision or learned.low_precision, non_finite)
+        non_finite = learned.non_finite or not _all_finite(call.outputs, tuple(comparisons))
+        self._learned[key] = Tolerance(shares, low_precision or learned.low_precision, non_finite)
 
 
 def _keyed_pieces(call: Call, key: Hashable) -> Iterable[tuple[Call, Hashable]]:
@@ -120,10 +134,14 @@ def _all_finite(outputs: Outputs, names: tuple[str, ...]) -> bool:
     return all(bool(outputs[name].isfinite().all()) for name in names if is_inexact(outputs[name].dtype))
 
 
-@contextlib.contextmanager
-def _undisturbed(call: Call) -> Iterator[None]:
+def undisturbed(operator: Operator) -> ContextManager[None]:
     """Without the script's autocast, and without a library timing every algorithm for each wider shape."""
-    searches = _searches(call)
+    searches = _searches(operator)
+    return _with_switches_off(searches) if searches or _is_autocast_on() else _NOTHING_TO_DO
+
+
+@contextlib.contextmanager
+def _with_switches_off(searches: list[tuple[Callable[[bool], None], bool]]) -> Iterator[None]:
     for setter, value in searches:
         setter(not value)
     # Old releases lack it, or hold it for as long as it lives.
@@ -137,76 +155,16 @@ def _undisturbed(call: Call) -> Iterator[None]:
             setter(value)
 
 
-def _searches(call: Call) -> list[tuple[Callable[[bool], None], bool]]:
+def _searches(operator: Operator) -> list[tuple[Callable[[bool], None], bool]]:
     """The setter and the present value of each switch that has a library time its kernels."""
     native: Any = torch._C
     found = []
-    if call.operator.rule.is_convolution and native._get_cudnn_benchmark():
+    if operator.rule.is_convolution and native._get_cudnn_benchmark():
         found.append((native._set_cudnn_benchmark, True))
     if torch.version.hip:
         # Outside its immediate mode, MIOpen searches for an unknown shape even with no benchmark.
-        if call.operator.rule.is_convolution and not getattr(native, "_get_miopen_immediate", lambda: True)():
+        if operator.rule.is_convolution and not getattr(native, "_get_miopen_immediate", lambda: True)():
             found.append((native._set_miopen_immediate, False))
         if getattr(native, "_cuda_tunableop_is_enabled", bool)() and native._cuda_tunableop_tuning_is_enabled():
             found.append((native._cuda_tunableop_tuning_enable, True))
     return found
-
-
-def _share(call: Call, name: str, learned: _LearnedTolerance) -> float:
-    first = 0.0 if call.operator.kind is Kind.ELEMENTWISE else _FIRST_SHARE_ULPS * _eps(call.outputs[name].dtype)
-    return learned.shares.get(name, first)
-
-
-def _eps(dtype: torch.dtype) -> float:
-    return FLOAT64_EPS if dtype in (torch.float64, torch.complex128) else FLOAT32_EPS
-
-
-@functools.lru_cache(maxsize=None)
-def _rounding(dtype: torch.dtype) -> tuple[float, float]:
-    """The relative and the absolute error of the judge's first bound."""
-    limits = torch.finfo(dtype)
-    flushed = limits.tiny if _eps(dtype) == FLOAT64_EPS else torch.finfo(torch.float32).tiny
-    return limits.eps + ELEMENTWISE_ULPS * _eps(dtype), limits.eps * limits.tiny + ELEMENTWISE_ULPS * flushed
-
-
-def _typical(call: Call, sizes: Tensor) -> Tensor:
-    """Attention's rows differ a hundredfold in size, so there each row adds its own mean."""
-    overall = _mean(sizes)
-    return sizes.mean(-1, keepdim=True) + overall if call.operator.rule.is_attention else overall
-
-
-def _mean(sizes: Tensor) -> Tensor:
-    if sizes.numel() > _SAMPLE:  # they were just made, so they fill their storage
-        step = sizes.numel() // _SAMPLE | 1
-        sizes = sizes.as_strided((sizes.numel() // step,), (step,))
-    return sizes.clamp(max=_LARGEST_TYPICAL).mean()
-
-
-def _error(
-    call: Call, name: str, reference: Tensor, scale: Tensor | None, learned: _LearnedTolerance
-) -> tuple[Tensor | float, float]:
-    """The largest relative error, and its bound. NaN or infinity gives NaN, unless the judge has accepted them."""
-    actual = call.outputs[name]
-    if actual.shape != reference.shape:
-        return math.inf, 1.0
-    if not actual.numel():
-        return 0.0, 1.0
-    if call.operator.kind is Kind.EXACT or not is_inexact(actual.dtype):
-        return 0.0 if torch.equal(actual, reference.to(actual.dtype)) else math.inf, 1.0
-    error = reference - actual
-    if learned.non_finite:
-        same = (reference.to(actual.dtype) == actual) | (reference.isnan() & actual.isnan())
-        error, reference = error.masked_fill_(same, 0), reference.nan_to_num(0.0, 0.0, 0.0)
-    relative, absolute = _rounding(actual.dtype)
-    share, floor = _share(call, name, learned), absolute / relative
-    sizes = reference.abs()
-    least = floor + _typical(call, sizes if scale is None else scale.abs()) * (share / relative) if share else floor
-    return torch.linalg.vector_norm(error.div_(sizes.add_(least)), math.inf), relative
-
-
-def _share_needed(call: Call, actual: Tensor, reference: Tensor, scale: Tensor | None) -> float:
-    if not is_inexact(actual.dtype) or not actual.numel() or actual.shape != reference.shape:
-        return 0.0
-    excess = ((reference - actual).abs() - _rounding(actual.dtype)[0] * reference.abs()).nan_to_num(0.0, 0.0, 0.0)
-    typical = _typical(call, (reference if scale is None else scale).abs().nan_to_num(0.0, 0.0, 0.0))
-    return float((excess / typical).nan_to_num(0.0, 0.0, 0.0).max())

@@ -44,15 +44,21 @@ def observe(operator: Operator, live: Arguments, execute: Callable[[], Any]) -> 
     )
 
 
-def after_call(operator: Operator, live: Arguments, before: Arguments, outputs: Outputs) -> Call:
+def after_call(
+    operator: Operator, live: Arguments, before: Arguments, outputs: Outputs, relaxed: bool | None = None
+) -> Call:
     architecture = _architecture(device_of(live))
     if architecture != "cpu":
         wait_for_calls(device_of(live))  # a non-blocking copy may still be filling an output
-    return with_relaxation(Call(operator, before, _on_cpu(outputs), architecture))
+    return with_relaxation(Call(operator, before, _on_cpu(outputs), architecture), relaxed)
 
 
-def with_relaxation(call: Call) -> Call:
-    return replace(call, relaxed=_is_relaxed(call))
+def with_relaxation(call: Call, relaxed: bool | None = None) -> Call:
+    """As the switches are now, unless `relaxed` says how they were."""
+    if relaxed is None:
+        family = call.operator.rule.tf32_family
+        relaxed = family is not None and is_relaxed(family, call.architecture, call.narrowest)
+    return replace(call, relaxed=relaxed)
 
 
 def observe_on_device(operator: Operator, live: Arguments, execute: Callable[[], Any]) -> tuple[Any, Call]:
@@ -101,16 +107,15 @@ def _illegally_mutated_inputs(operator: Operator, live: Arguments, before: Argum
     }
 
 
-def _is_relaxed(call: Call) -> bool:
-    family, architecture = call.operator.rule.tf32_family, call.architecture
+def is_relaxed(family: str | None, architecture: str, narrowest: torch.dtype) -> bool:
     if family is None:
         return False
     if architecture == "cpu":
-        return call.narrowest == torch.float32 and switches.cpu_float32_is_relaxed(torch, family)
-    if call.narrowest == torch.float16:
+        return narrowest == torch.float32 and switches.cpu_float32_is_relaxed(torch, family)
+    if narrowest == torch.float16:
         return True in switches.read(torch, ("backends.cuda.matmul.allow_fp16_accumulation",)).values()
     has_tf32 = architecture in _AMD_WITH_TF32 or (architecture.startswith("sm_") and int(architecture[3:]) >= 80)
-    return has_tf32 and call.narrowest in (torch.float32, torch.complex64) and switches.tf32_allowed(torch, family)
+    return has_tf32 and narrowest in (torch.float32, torch.complex64) and switches.tf32_allowed(torch, family)
 
 
 def run_again(call: Call, live: Arguments) -> Call | None:

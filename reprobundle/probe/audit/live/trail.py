@@ -10,18 +10,19 @@ import hashlib
 import math
 import struct
 import sys
+import threading
 from collections import Counter
 from dataclasses import dataclass
-from types import FrameType
-from typing import Any, Optional, Tuple
+from typing import Any
 
 import torch
 
 from ...base.hooks import instruments_off
 from ...base.log import Log
-from ...base.places import is_user_file
+from ...base.places import Line, users_line
 from ...base.sampling import HIGHEST_FILL, TRAIL_IN_FULL, TRAIL_PROJECTIONS
 from ...ops.calls import CPU, Arguments
+from ...ops.context import is_in_backward
 from ...ops.operators import Operator
 from ...ops.rules.rule import Kind
 from ...ops.tensors import StorageNotes, dtype_name, fills_storage, is_plain, tensors_in
@@ -31,7 +32,6 @@ from ...system.this_process import at_fork
 # After the full part, only lines that started late are followed, such as the evaluation after a training loop.
 _MOST_FOR_A_NEW_LINE, _MOST_ENTRIES = 1_500, 6_000
 _MOST_ELEMENTS = 1 << 16
-_Line = Optional[Tuple[str, int]]
 _MOST_GRADIENTS = 3
 _COPIES = {"_to_copy": "self", "clone": "self", "copy": "src", "lift_fresh_copy": "self"}
 
@@ -53,13 +53,13 @@ class Trail:
 
     def _start(self) -> None:
         self._entries: list[_Entry] = []
-        self._early_lines: set[_Line] = set()
-        self._late_lines: Counter[_Line] = Counter()
+        self._early_lines: set[Line] = set()
+        self._late_lines: Counter[Line] = Counter()
         self._unread_draws: StorageNotes[_Entry] = StorageNotes()
         self._weights: dict[torch.device, torch.Tensor] = {}
 
     def add(self, operator: Operator, call_site: CallSite, returned: Any) -> None:
-        if len(self._entries) >= _MOST_ENTRIES or not self._is_followed():
+        if len(self._entries) >= _MOST_ENTRIES or not self._is_followed(call_site):
             return
         if call_site.device == "gpu" and torch.cuda.is_current_stream_capturing():
             return
@@ -88,8 +88,8 @@ class Trail:
                 fields = {"site": entry.site, "dtype": entry.dtype, "shape": [len(numbers)]}
                 self._log.emit("value", **fields, stored="float64", span=span, digest=0)
 
-    def _is_followed(self) -> bool:
-        line, kept = _running_line(), len(self._entries)
+    def _is_followed(self, call_site: CallSite) -> bool:
+        line, kept = _running_line(call_site), len(self._entries)
         if kept < TRAIL_IN_FULL - _MOST_FOR_A_NEW_LINE:
             self._early_lines.add(line)
         elif line not in self._early_lines:
@@ -158,12 +158,12 @@ def _with_one_fill(operator: Operator, output: torch.Tensor) -> torch.Tensor:
     return output.detach().clamp(min=HIGHEST_FILL) if may_be_mask else output
 
 
-def _running_line() -> _Line:
-    """As `script_place`, for this thread alone. It is asked at every call of a long run, so it has to be quick."""
-    frame: FrameType | None = sys._getframe()
-    while frame is not None and not is_user_file(frame.f_code.co_filename):
-        frame = frame.f_back
-    return (frame.f_code.co_filename, frame.f_lineno) if frame else None
+def _running_line(call_site: CallSite) -> Line:
+    """In this thread alone. That is usually the call's place, which saves a second walk up the stack."""
+    if threading.get_ident() != threading.main_thread().ident or is_in_backward():
+        return users_line(sys._getframe(1))
+    place = call_site.context["place"]
+    return place and (place["file"], place["line"])
 
 
 def _telling_outputs(operator: Operator, arguments: Arguments, returned: Any) -> list[torch.Tensor]:
