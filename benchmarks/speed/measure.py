@@ -103,6 +103,26 @@ def audit(options: argparse.Namespace) -> None:
         )
 
 
+def layers(options: argparse.Namespace) -> None:
+    """The worst first. Every layer's first call is judged thoroughly, which takes some milliseconds at the least."""
+    for dtype in ("float32", "bfloat16"):
+        bare = [json.loads(line) for line in python(HERE / "layers.py", dtype)[1].splitlines()]
+        plan = Plan("run", script="layers.py", arguments=[dtype], side="gpu", instrument="audit")
+        with HostRuntime(sys.executable).execute(Job(plan, options.limit, HERE)) as outcome:
+            accused = [seen.operator for seen in events.read(outcome).all(events.Observed) if seen.kind == "wrong"]
+            audited = [json.loads(line) for line in outcome.stdout.splitlines()]
+            if accused or len(audited) != len(bare):
+                sys.exit(
+                    f"the audit ended after {len(audited)} layers, and accused {accused}: {outcome.stderr[-2000:]}"
+                )
+        rows = [(ours["later"] / plain["later"], plain, ours) for plain, ours in zip(bare, audited, strict=True)]
+        for ratio, plain, ours in sorted(rows, key=lambda row: -row[0]):
+            print(
+                f"layer {plain['name']} in {dtype}: {1000 * plain['later']:.2f} ms bare, {ratio:.0f} times audited; "
+                f"the first call {plain['first']:.2f} s bare, {ours['first']:.2f} s audited"
+            )
+
+
 def simple(options: argparse.Namespace) -> None:
     for model in options.models:
         bare, audited = later(bare_steps(model, 10)), audited_steps(model, 1, True, options.limit)
@@ -236,7 +256,7 @@ def start(options: argparse.Namespace) -> None:
         print(f"replay --no-exec {name}: {ours:.2f} s, {ours / bare:.2f} times the {bare:.2f} s of importing torch")
 
 
-ON_GPU = {"audit": audit, "memory": memory, "capture": capture, "8b": eight_billion, "simple": simple}
+ON_GPU = {"audit": audit, "layers": layers, "memory": memory, "capture": capture, "8b": eight_billion, "simple": simple}
 ANYWHERE = {"start": start, "quick": quick, "server": server, "watch": watch}
 
 

@@ -259,9 +259,9 @@ class Interceptor:
         call_site = CallSite(name, "cpu" if device == CPU else "gpu", self._locator.locate, arguments)
         if tensors is not None:
             call_site.tensors = tensors
-        if self._watching and True in [tensor.requires_grad for tensor in call_site.tensors]:
-            if context := self._locator.remember():
-                call_site.context = context
+        may_have_backward = self._watching and any(tensor.requires_grad for tensor in call_site.tensors)
+        if may_have_backward and (context := self._locator.remember()):
+            call_site.context = context
         return call_site
 
     def _executor(self, operator: Operator, arguments: Arguments, device: torch.device) -> Callable[[], Any] | None:

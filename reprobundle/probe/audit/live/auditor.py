@@ -204,7 +204,7 @@ class Auditor:
         try:
             call = waiting.as_it_was()
             self._settle(call, replace(call_site, arguments=call.arguments), key, call.relaxed)
-        except RuntimeError:
+        except Exception:  # the audit must never be what ends a run
             self._ledger.note("unaudited", call_site, "its device failed or ran out of memory before it was checked")
         waiting.plan.tolerate(self._screen.tolerance(key))
         if key in self._confirmed or waiting.large is None:
