@@ -10,7 +10,7 @@ from probing import aten, called, halve_largest, normal, seeded, spoiled  # noqa
 
 from reprobundle.probe.audit import labels
 from reprobundle.probe.audit.judging.judge import judge
-from reprobundle.probe.audit.live.screen import _undisturbed
+from reprobundle.probe.audit.live.screen import undisturbed
 from reprobundle.probe.audit.live.snapshot import clone_mutated_inputs, observe_on_device, run_again, with_relaxation
 from reprobundle.probe.base import switches
 from reprobundle.probe.ops.operators import describe
@@ -173,6 +173,6 @@ def test_the_screens_own_calls_start_no_search_and_leave_the_switches_as_they_we
     monkeypatch.setattr(torch._C, "_cuda_tunableop_is_enabled", lambda: True, raising=False)
     monkeypatch.setattr(torch._C, "_cuda_tunableop_tuning_is_enabled", lambda: tuning[-1], raising=False)
     monkeypatch.setattr(torch._C, "_cuda_tunableop_tuning_enable", tuning.append, raising=False)
-    with _undisturbed(called(aten.convolution.default, normal(1, 2, 4, 4), normal(2, 2, 3, 3), None, *GEOMETRY)):
+    with undisturbed(describe(aten.convolution.default)):
         assert (torch._C._get_miopen_immediate(), tuning[-1]) == (True, False)
     assert (torch._C._get_miopen_immediate(), tuning[-1]) == (False, True)
