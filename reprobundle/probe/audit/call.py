@@ -10,7 +10,7 @@ import torch
 
 from ..ops.calls import Arguments, Outputs
 from ..ops.operators import MASK_ARGUMENTS, Operator
-from ..ops.rules.rule import Kind
+from ..ops.rules.rule import PACKED_FLOATS, Kind
 from ..ops.tensors import FLOAT8_TYPES, is_inexact, tensors_in
 from .labels import Loss
 
@@ -36,7 +36,9 @@ class Call:
         """
         skipped = (*MASK_ARGUMENTS, *self.operator.write_only)
         read = [value for name, value in self.arguments.items() if name not in skipped]
-        floats = [tensor for tensor in tensors_in(read) if is_inexact(tensor.dtype)]
+        floats = [
+            tensor for tensor in tensors_in(read) if is_inexact(tensor.dtype) and tensor.dtype not in PACKED_FLOATS
+        ]
         return [tensor.float() if tensor.dtype in FLOAT8_TYPES else tensor for tensor in floats]
 
     @property
@@ -44,6 +46,7 @@ class Call:
         """The least precise type that it may compute in. Formulas and sums promote to their result's type."""
         operator = self.operator
         floats = [tensor.dtype for tensor in self.outputs.values() if is_inexact(tensor.dtype)]
+        floats = [dtype for dtype in floats if dtype not in FLOAT8_TYPES]  # these only store a result
         if operator.written or not floats or not (operator.kind is Kind.ELEMENTWISE or operator.rule.adds_pairwise):
             floats += [tensor.dtype for tensor in self.float_inputs]
         return max(floats, key=lambda dtype: torch.finfo(dtype).eps, default=torch.float32)

@@ -20,6 +20,7 @@ THROUGH_BFLOAT16 = Loss(4, "through_bfloat16", "MI200's float16 through bfloat16
 UNDERFLOW = Loss(5, "underflow", "float16, with products that underflow")
 ONE_PASS_VARIANCE = Loss(6, "one_pass_variance", "a variance taken as the mean square less the squared mean")
 STATISTIC_OVERFLOWS = Loss(7, "statistic_overflows", "a statistic that overflows on the way to a result that fits")
+SHORT_ACCUMULATOR = Loss(8, "short_accumulator", "8-bit products, added up in fewer bits than float32 has")
 
 
 def narrow_type(dtype: str) -> Loss:

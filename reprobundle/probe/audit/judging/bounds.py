@@ -24,6 +24,9 @@ FLOAT32_EPS = 2.0**-23
 # The reference is no better than a float64 kernel, so those are held to 256 times their epsilon.
 FLOAT64_EPS = 2.0**-44
 TF32_EPS = 2.0**-10
+# Ada and Hopper keep 13 bits after the point as they add 8-bit products. Unless the call asks for fast accumulation,
+# they move the total to float32 after this many terms.
+SHORT_ACCUMULATOR_EPS, SHORT_CHAIN = 2.0**-13, 128
 
 ELEMENTWISE_ULPS = 16
 APPROXIMATED_ULPS = 256
@@ -78,7 +81,7 @@ class Bounds:
             yield allowed, None
         if kind is Kind.PRODUCTS:
             yield from self._for_products(name, size, allowed)
-        elif kind is not Kind.EXACT and not self._rounds_once:
+        elif kind is not Kind.EXACT and not (self._rounds_once or self._rule.has_steps):
             for widest, label in self._by_random_rounding(name, size, allowed, within_reach):
                 yield widest, label
             yield from self._for_amd_kernels(name, widest)
@@ -156,7 +159,7 @@ class Bounds:
         magnitude = _finite(self._magnitudes[name].abs())
         convolution = self._rule.is_convolution
         # Winograd and FFT convolutions spread their error over neighbouring outputs.
-        reach = CONVOLUTION_ULPS * (magnitude + _typical(magnitude)) if convolution else PRODUCT_ULPS * magnitude
+        reach = CONVOLUTION_ULPS * (magnitude + typical(magnitude)) if convolution else PRODUCT_ULPS * magnitude
         allowed = allowed + self._eps * reach
         yield allowed, None
 
@@ -167,13 +170,17 @@ class Bounds:
         allowed = allowed + self._eps * growth * size
         yield allowed, None
 
+        if self._rule.truncates_terms and self._call.architecture != "cpu":
+            allowed = allowed + self._truncation_error(name, size, terms)
+            yield allowed, labels.SHORT_ACCUMULATOR
+
         # A GPU's plain sums keep their totals in float32, so narrow inputs lose nothing before the output rounds.
         reads_narrow = all(tensor.dtype in HALF_TYPES for tensor in self._call.float_inputs)
         if self._rule.adds_pairwise and self._call.architecture != "cpu" and reads_narrow:
             return
         for label, eps in self._narrow_types():
             length = _finite(self._squares[name].abs()).sqrt()
-            length = length + _typical(length) if convolution else length
+            length = length + typical(length) if convolution else length
             allowed = allowed + eps * (NARROW_PRODUCT_SPREADS * (length + size) + magnitude / 4 * self._call.relaxed)
             yield allowed, label
             if label == labels.narrow_type("float16") and self._rule.tf32_family:
@@ -183,7 +190,8 @@ class Bounds:
                 yield allowed, labels.UNDERFLOW
             # The CPU's fallback kernels also add in the narrow type, as a GPU's do if the script asks.
             asked = self._call.relaxed and label == labels.narrow_type("float16")
-            if self._rule.accumulates or self._call.architecture == "cpu" or asked:
+            falls_back = self._call.architecture == "cpu" and not self._rule.truncates_terms
+            if self._rule.accumulates or falls_back or asked:
                 # Among denormals, each step can lose a whole last place however small its term is.
                 allowed = allowed + eps * (terms / 2 * magnitude + (terms + 4) * torch.finfo(self._call.narrowest).tiny)
                 yield allowed, labels.with_running_totals(label)
@@ -195,6 +203,13 @@ class Bounds:
             tiny = torch.finfo(self._call.narrowest).tiny
             normal = evaluate_on(self._call, lambda values: values.abs() * (values.abs() >= tiny))[name]
             yield allowed + _finite(magnitude - normal) + tiny, labels.FLUSHED_DENORMALS
+
+    def _truncation_error(self, name: str, size: torch.Tensor, terms: torch.Tensor) -> torch.Tensor:
+        """Each term loses up to a last place of the running total, towards zero, so opposite signs cancel."""
+        chain = terms if self._call.arguments.get("use_fast_accum") else terms.clamp(max=SHORT_CHAIN)
+        surplus = _finite(evaluate_on(self._call, torch.sign)[name].abs())
+        total = _finite(self._squares[name].abs()).sqrt() + size
+        return SHORT_ACCUMULATOR_EPS * total * (2 * chain.sqrt() + surplus * chain / terms)
 
     def _adds_image_by_image(self, name: str) -> bool:
         """Some of MIOpen's solvers add one matrix product for each image into the 16-bit weight gradient."""
@@ -209,7 +224,7 @@ class Bounds:
             # A kernel may scale its factors otherwise than the definition does, and so flush others.
             lost = _gap(self._flushed, self._reference, name)
             tiny = torch.finfo(self._call.narrowest).tiny
-            yield allowed + 2 * (lost + _typical(lost)) + tiny, labels.FLUSHED_DENORMALS
+            yield allowed + 2 * (lost + typical(lost)) + tiny, labels.FLUSHED_DENORMALS
         if self._on_amd and self._rule.one_pass_variance:
             gaps = [_gap(each, self._reference, name) for each in self._with_one_pass_variance]
             yield allowed + torch.maximum(*gaps), labels.ONE_PASS_VARIANCE
@@ -266,7 +281,7 @@ class Bounds:
             growth = max(8 * math.sqrt(terms), terms / 8 * (self._call.architecture == "cpu"))
             if self._rule.is_softmax and self._call.architecture == "cpu" and size.dim():
                 growth += size.shape[self._call.arguments.get("dim") or 0] / 8  # its row's sum is in each element
-            scale = GENERAL_ULPS * (size + _typical(size)) + growth * size
+            scale = GENERAL_ULPS * (size + typical(size)) + growth * size
             if self._rule.interpolates and size.numel():
                 longest = max(max(tensor.shape[2:]) for tensor in (size, *self._call.float_inputs))
                 scale = scale + 2 * longest * size.max()
@@ -322,7 +337,7 @@ class Bounds:
         spread = self._spreads[size].after(rounds)[name]
         if self._operator.kind is Kind.NORMWISE:
             return self._whole(spread)
-        return spread + _typical(spread) / NARROW_SPREADS if self._operator.kind is Kind.GENERAL else spread
+        return spread + typical(spread) / NARROW_SPREADS if self._operator.kind is Kind.GENERAL else spread
 
     def _whole(self, sizes: torch.Tensor) -> torch.Tensor:
         """The largest entry of each matrix or signal."""
@@ -367,7 +382,7 @@ def _finite(values: torch.Tensor) -> torch.Tensor:
     return values.double().nan_to_num(0.0, 0.0, 0.0)
 
 
-def _typical(sizes: torch.Tensor) -> float:
+def typical(sizes: torch.Tensor) -> float:
     """The median of the entries that are not zero. Unlike a mean, one huge entry does not move it."""
     sample = sizes.flatten()[:: max(1, sizes.numel() // 10_000) | 1]
     sample = sample[sample > 0]

@@ -24,7 +24,7 @@ from .randomness import judge_draws
 
 def judge(call: Call, hasty: bool = False) -> Judgement:
     try:
-        return judge_draws(call) if call.operator.is_random(call.arguments) else _judge(call, hasty)
+        return judge_draws(call) if call.operator.is_random(call.arguments) else _judge_each_reading(call, hasty)
     except NoReferenceError as error:
         return Judgement("unaudited", str(error))
     except NotImplementedError:
@@ -33,6 +33,14 @@ def judge(call: Call, hasty: bool = False) -> Judgement:
         return Judgement(
             "unaudited", f"its reference failed: {str(error).splitlines()[0][:120] if str(error) else repr(error)}"
         )
+
+
+def _judge_each_reading(call: Call, hasty: bool) -> Judgement:
+    judgement, find = _judge(call, hasty), call.operator.rule.other_reading
+    reading = find(call) if find and judgement.kind == "wrong" else None
+    if reading and _judge(replace(call, arguments={**call.arguments, **reading.arguments}), hasty).kind != "wrong":
+        return Judgement("unspecified", reading.what)
+    return judgement
 
 
 def _judge(call: Call, hasty: bool) -> Judgement:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import itertools
+import math
 from typing import Any, Iterator
 
 import torch
@@ -12,13 +13,14 @@ import torch._decomp
 from ...ops.calls import Outputs
 from ...ops.dispatch_modes import EagerMode
 from ...ops.operators import MASK_ARGUMENTS, describe
-from ...ops.rules.rule import Kind
+from ...ops.rules.rule import Kind, OperatorRule
 from ...ops.tensors import is_inexact, map_tensors
 from ..call import Call
 from ..reference import evaluate, has_definition
 
 # Values this large stand for infinity, as in a mask, and arithmetic on them is not meant to be accurate.
 _SENTINEL = 1e30
+_ROUNDING = {torch.float32: 2.0**-21, torch.float16: 2.0**-11, torch.bfloat16: 2.0**-8}
 
 
 def decomposition(call: Call) -> Any:
@@ -41,8 +43,14 @@ class Shaker:
             return value if name in MASK_ARGUMENTS else map_tensors(self.tensor, value)
         return map_tensors(self.tensor, self._number(value))
 
-    def tensor(self, values: torch.Tensor) -> torch.Tensor:
-        if not is_inexact(values.dtype):
+    def in_its_dtype(self, values: torch.Tensor) -> torch.Tensor:
+        """As `tensor`, but what is not float64 was cast on purpose, and rounds as its own dtype does."""
+        if values.dtype not in _ROUNDING:
+            return self.tensor(values) if values.element_size() >= 8 else values
+        return self.tensor(values, math.copysign(_ROUNDING[values.dtype], self._size)).to(values.dtype)
+
+    def tensor(self, values: torch.Tensor, size: float | None = None) -> torch.Tensor:
+        if not is_inexact(values.dtype) or values.element_size() == 1:
             return values
         device, dtype = values.device, torch.cfloat if values.is_complex() else torch.float
         if device not in self._generators:
@@ -50,7 +58,7 @@ class Shaker:
         draws = torch.randn(values.shape, generator=self._generators[device], dtype=dtype, device=device)
         sizes = values.abs()
         # Below the smallest normal number, rounding errors stop shrinking.
-        shaken = values + sizes.clamp(min=self._smallest_normal) * draws * self._size
+        shaken = values + sizes.clamp(min=self._smallest_normal) * draws * (size or self._size)
         return torch.where((sizes < _SENTINEL) & (sizes > 0), shaken, values)
 
     def _coordinates(self, grid: torch.Tensor) -> torch.Tensor:
@@ -67,16 +75,25 @@ class Shaker:
 
 
 class _ShakeEachStep(EagerMode):
-    def __init__(self, shaker: Shaker) -> None:
+    def __init__(self, shaker: Shaker, rule: OperatorRule) -> None:
         super().__init__()
-        self._shaker = shaker
+        self._shake = shaker.in_its_dtype if rule.states_dtypes else shaker.tensor
+        self._in_place_too = rule.runs_users_code
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         returned = func(*args, **(kwargs or {}))
         operator = describe(func)
-        if operator.kind in (Kind.NO_COMPUTE, Kind.EXACT) or operator.written or operator.rule.only_converts:
+        if operator.kind in (Kind.NO_COMPUTE, Kind.EXACT) or operator.rule.only_converts:
             return returned
-        return map_tensors(self._shaker.tensor, returned)
+        if not operator.written:
+            return map_tensors(self._shaken, returned)
+        if self._in_place_too and isinstance(returned, torch.Tensor):
+            returned.copy_(self._shake(returned))
+        return returned
+
+    def _shaken(self, values: torch.Tensor) -> torch.Tensor:
+        shaken = self._shake(values)
+        return shaken.to(values.dtype) if self._in_place_too else shaken
 
 
 class _RoundConstants(EagerMode):
@@ -124,8 +141,9 @@ def with_rounded_constants(call: Call, reference: Outputs, dtype: torch.dtype) -
 
 def perturbations(call: Call, reference: Outputs, size: float, narrow: bool) -> Iterator[list[tuple[Outputs, Outputs]]]:
     """Each trial is a list of (calm, shaken) results. `narrow` models steps that are stored in fewer bits."""
-    steps = None if has_definition(call) else decomposition(call)
-    calm = attempt(lambda: evaluate(call, function=steps)) if steps else reference if has_definition(call) else {}
+    has_steps = has_definition(call) or call.operator.rule.runs_users_code
+    steps = None if has_steps else decomposition(call)
+    calm = attempt(lambda: evaluate(call, function=steps)) if steps else reference if has_steps else {}
     # A formula reads its 16-bit inputs exactly, so only the steps within it can round.
     exact_inputs = narrow and call.operator.kind is Kind.ELEMENTWISE and bool(calm or len(call.float_inputs) < 2)
     for seed in itertools.count():
@@ -135,7 +153,7 @@ def perturbations(call: Call, reference: Outputs, size: float, narrow: bool) -> 
             pairs = [] if exact_inputs else [(reference, attempt(functools.partial(evaluate, call, shake)))]
             if calm:
                 # Cancellation inside a formula, as in 1 + erf(x), does not show when only its inputs move.
-                with _ShakeEachStep(shaker):
+                with _ShakeEachStep(shaker, call.operator.rule):
                     pairs.append((calm, attempt(lambda: evaluate(call, function=steps))))
             yield pairs
 

@@ -80,6 +80,8 @@ def _total_overflows(call: Call, name: str, failing: torch.Tensor) -> bool:
 
 def _step_leaves_range(call: Call, actual: torch.Tensor, reference: torch.Tensor, failing: torch.Tensor) -> bool:
     """Overflow gives infinity or NaN, and underflow zero, although the true result may fit."""
+    if reference.dtype == torch.bool:
+        return False
     rule, got, wanted = call.operator.rule, actual[failing], reference[failing].abs()
     if rule.is_softmax or bool((got.isfinite() & wanted.isfinite() & (got != 0)).any()):
         return False

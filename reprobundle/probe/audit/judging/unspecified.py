@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
+
 import torch
 
 from ...ops.calls import extent
 from ...ops.rules.attention import largest_score, mask_of
 from ...ops.rules.linalg import rank_threshold
 from ...ops.rules.rule import Kind
-from ...ops.tensors import is_expanded, is_inexact, storage_id, tensors_in, widen
+from ...ops.tensors import FLOAT8_TYPES, is_expanded, is_inexact, storage_id, tensors_in, widen
 from ..call import Call
 from .compare import errors
 from .overflow import leaves_range, overflows_eight_bits, working_range
@@ -39,6 +41,9 @@ def unspecified_reason(call: Call, name: str, reference: torch.Tensor, failing: 
         return "a cast of a value that the integer type cannot hold"
     if overflows_eight_bits(actual, reference, failing):
         return "a value that the 8-bit float cannot hold"
+    if actual.dtype in FLOAT8_TYPES:  # torch has few operators for these
+        actual = actual.float()
+        call = replace(call, outputs={**call.outputs, name: actual})
     if _overlaps(call):
         return OVERLAP
     if call.operator.kind is Kind.EXACT:

@@ -17,9 +17,11 @@ from . import (  # noqa: F401
     ordering,
     pooling,
     products,
+    quantisation,
     recurrent,
     reductions,
     resampling,
+    scaled_products,
 )
 from .table import rule_for
 

@@ -4,12 +4,11 @@ from __future__ import annotations
 
 import math
 from dataclasses import replace
-from typing import Any
 
 import torch
 from torch import Tensor
 
-from .rule import CallLike, Kind, NoReferenceError, OperatorRule, Witness
+from .rule import CallLike, Kind, OperatorRule, Witness
 from .table import declare, stands_for
 
 
@@ -32,31 +31,10 @@ declare("baddbmm", replace(_TWO_MATRICES, factors=("batch1", "batch2")))
 declare("addmv dot mv vdot", _MATMUL)
 declare("addbmm", replace(_MATMUL, accumulates=True))
 declare("_addmm_activation", OperatorRule(is_matmul=True, tf32_family="matmul"))
-declare("_grouped_mm _trilinear", OperatorRule(Kind.PRODUCTS, tf32_family="matmul"))
+declare("_trilinear", OperatorRule(Kind.PRODUCTS, tf32_family="matmul"))
 declare("addr", OperatorRule(Kind.PRODUCTS))
 
 
 @stands_for("aten.mm.dtype", "aten.bmm.dtype")
 def product_into_dtype(self: Tensor, mat2: Tensor, out_dtype: torch.dtype) -> Tensor:
     return self @ mat2
-
-
-@stands_for("_grouped_mm")
-def grouped_product(self: Tensor, mat2: Tensor, offs: Tensor | None, bias: Tensor | None, **_: Any) -> Tensor:
-    """`offs` ends each group, along whichever dimension the two-dimensional operands give."""
-    if offs is None:
-        return self @ mat2
-    sizes = offs.diff(prepend=offs.new_zeros(1)).tolist()
-    if self.dim() == mat2.dim() == 2:
-        used = sum(sizes)
-        return torch.stack([a @ b for a, b in zip(self[:, :used].split(sizes, 1), mat2[:used].split(sizes))])
-    if sum(sizes) != (len(self) if self.dim() == 2 else mat2.shape[1]):
-        raise NoReferenceError("it leaves the part beyond its last group unwritten")
-    if self.dim() == 2:
-        return torch.cat([rows @ matrix for rows, matrix in zip(self.split(sizes), mat2)])
-    return torch.cat([matrix @ columns for matrix, columns in zip(self, mat2.split(sizes, 1))], 1)
-
-
-@stands_for("_int_mm")
-def integer_product(self: Tensor, mat2: Tensor) -> Tensor:
-    return (self.long() @ mat2.long()).int()

@@ -9,6 +9,9 @@ from typing import Any, Callable, Literal, NamedTuple, Protocol
 import torch
 from torch import Tensor
 
+# Each byte holds two numbers, and torch computes nothing with them.
+PACKED_FLOATS = frozenset(getattr(torch, name) for name in dir(torch) if name.startswith("float4_"))
+
 
 class Kind(enum.Enum):
     """An operator's class, which decides the form of its error bound."""
@@ -19,7 +22,7 @@ class Kind(enum.Enum):
     PRODUCTS = "sums of products of its inputs"
     NORMWISE = "accurate relative to a whole matrix or signal"
     GENERAL = "anything else"
-    CUSTOM = "not an ATen operator"
+    CUSTOM = "not an ATen operator on plain tensors"
 
 
 class CallLike(Protocol):
@@ -33,6 +36,8 @@ class CallLike(Protocol):
     def float_inputs(self) -> list[Tensor]: ...
     @property
     def narrowest(self) -> torch.dtype: ...
+    @property
+    def architecture(self) -> str: ...
 
 
 class NoReferenceError(Exception):
@@ -45,6 +50,13 @@ class Reference(NamedTuple):
     function: Callable[..., Any]
     # It is written from the mathematics and shares no kernel with the operator, so it can say which device is wrong.
     is_definition: bool
+
+
+class Reading(NamedTuple):
+    """Another meaning that a backend gives to a call: that of the reference with these `arguments` changed."""
+
+    what: str
+    arguments: dict[str, Any]
 
 
 class Witness(NamedTuple):
@@ -93,6 +105,8 @@ class OperatorRule:
     may_copy: bool = False
     # It converts values to another dtype, which can be an integer one.
     casts: bool = False
+    # It makes or reads a quantised tensor, which only the audit of custom operators takes.
+    converts_quantised: bool = False
     reads_shape_only: bool = False
     # It replaces every element of `self` without reading it.
     overwrites_self: bool = False
@@ -107,6 +121,8 @@ class OperatorRule:
     # ITS REFERENCE
     # If this is None, the reference is the operator itself on the CPU.
     reference: Reference | None = None
+    # The reference serves its `out=` forms too.
+    fills_out: bool = False
     # Its result depends on the limits of its dtype, so the reference must not be widened to float64.
     keeps_dtype: bool = False
     # Takes the call and the widened arguments, and returns those that the reference needs with other values.
@@ -128,6 +144,14 @@ class OperatorRule:
     adds_pairwise: bool = False
     # It may add one term at a time into memory of the output's dtype.
     accumulates: bool = False
+    # A GPU's matrix unit aligns its 8-bit products to the largest, and drops their last bits.
+    truncates_terms: bool = False
+    # It rounds to a grid. Nudged inputs would jump whole steps, so `inner_error` alone allows for its ties.
+    has_steps: bool = False
+    # Its reference is not torch's, so every step of it may round.
+    runs_users_code: bool = False
+    # A step of its reference that does not follow the inputs to float64 has the precision of its own dtype.
+    states_dtypes: bool = False
     averages: bool = False
     # The sum of a whole row enters each element, and the sum cannot overflow.
     is_softmax: bool = False
@@ -151,6 +175,7 @@ class OperatorRule:
     # WHAT PYTORCH LEAVES OPEN
     # Takes the call and the number of outputs that have a reference. Returns None if they have one right answer.
     choice: Callable[[CallLike, int], ValidityCheck | None] | None = None
+    other_reading: Callable[[CallLike], Reading | None] | None = None
     # It gives no defined result unless its matrix has this property.
     needs_matrix: Literal["invertible", "positive_definite"] | None = None
     # It factorises or inverts a matrix on the way, but its result is defined for a singular one too.
