@@ -28,6 +28,7 @@ from reprobundle.capture.saving import Destination
 from reprobundle.capture.serving import Attendance
 from reprobundle.capture.signals import Stop
 from reprobundle.capture.user_tests import Tests
+from reprobundle.capture.warming import Warming
 from reprobundle.diagnosis.checks.ranks import diagnosis_of_interrupted_wait
 from reprobundle.diagnosis.diagnose import diagnosis_of_unserved
 from reprobundle.diagnosis.effort import Effort
@@ -51,6 +52,7 @@ from reprobundle.reports.findings.verdict import verdict_of
 from reprobundle.runtimes import hub
 from reprobundle.runtimes.local import protection
 from reprobundle.runtimes.local.host import HostRuntime
+from reprobundle.runtimes.local.warm import WarmProcesses
 from reprobundle.text import count
 
 _CUT_SHORT = "what the script read and computed after the temporary folder filled"
@@ -97,13 +99,16 @@ def capture(request: Request, may_repeat: Callable[[list[str]], bool]) -> Manife
     stop, unprotected = Stop(), protection.absence()
     with stop.held(), ExitStack() as folders:
         folder = folders.enter_context(scratch_folder())
+        warming = Warming(
+            folders.enter_context(WarmProcesses()), folder / "caches", request.effort.jobs, not request.quick
+        )
         with stop.allowed():
             invocation = _invocation(request, folder / "generated")
             if invocation.script and is_notebook(invocation.script):
                 notebook.check(Path(invocation.script))
             if invocation.script:
                 request.destination.check_script(Path(os.path.relpath(invocation.folder / invocation.script)))
-        first = _first_run(request, invocation, folder, folders, stop)
+        first = _first_run(request, invocation, folder, folders, stop, warming)
         bundle, run = first.bundle, first.bundle.recordings[0].run
         checks = MachineChecks(bundle.manifest.environment)
         if diagnosis := (
@@ -125,8 +130,10 @@ def capture(request: Request, may_repeat: Callable[[list[str]], bool]) -> Manife
             progress.say(f"{first.python} has gone, so there is no diagnosis. Use an environment that lasts.")
             return written
 
+        # A run that is spared its imports could finish within a time limit that the first one missed.
+        warm = None if run.ending.kind == "timeout" else warming.processes
         runner = ScriptRunner(
-            HostRuntime(first.python, caches=folder / "caches"),
+            HostRuntime(first.python, caches=warming.caches, warm=warm),
             first.private_command,
             bundle.files,
             bundle.manifest.seeds.start,
@@ -166,7 +173,9 @@ def _hash_seed() -> dict[str, str]:
     return {name: os.environ[name] for name in ("PYTHONHASHSEED",) if name in os.environ}
 
 
-def _first_run(request: Request, invocation: Invocation, scratch: Path, folders: ExitStack, stop: Stop) -> _FirstRun:
+def _first_run(
+    request: Request, invocation: Invocation, scratch: Path, folders: ExitStack, stop: Stop, warming: Warming
+) -> _FirstRun:
     seeds = Seeds(secrets.randbelow(2**31), "reprobundle") if request.seed is None else Seeds(request.seed, "user")
     examination = Examination(request.python, scratch / "shared")
     attendance = Attendance(scratch / "serving", request.client, request.python)
@@ -191,11 +200,13 @@ def _first_run(request: Request, invocation: Invocation, scratch: Path, folders:
     def examine() -> float | None:
         in_time = not invocation.is_command or examination.wait_for_interpreter(request.timeout)
         with stop.postponed():
-            hung = examination.carry_out().hung
+            warming.before_the_survey(request.python, plan, invocation.folder, _hash_seed())
+            machine = examination.carry_out()
+            warming.start("gpu" if machine.torch.gpus else "cpu", request.python, plan, invocation.folder, _hash_seed())
         if not in_time:
             return 0.0
         # What hung the checks is likely to hang the script too.
-        return request.timeout or (TIME_LIMIT if hung else None)
+        return request.timeout or (TIME_LIMIT if machine.hung else None)
 
     path = {"PATH": search_path(request.python, request.python_was_named)} if invocation.is_command else {}
     # The probe hides GPUs that are no use.
@@ -210,6 +221,7 @@ def _first_run(request: Request, invocation: Invocation, scratch: Path, folders:
             raise KeyboardInterrupt
         experiment = Experiment("gpu" if machine.torch.gpus else "cpu")
         seen = events.read(outcome)
+        warming.learn_from_first_run(outcome.out)
         _check_that_it_started(request, outcome, seen)
         invocation, set_for_it = (
             batch_files.python_command_of(invocation, seen) if plan.is_batch_file else (invocation, {})

@@ -19,6 +19,9 @@ from reprobundle.jobs.capacity import parallel_runs_for
 from reprobundle.progress.rows import Row
 from reprobundle.reports.experiments import describe_experiment
 
+# Threads that spin while they wait would starve the other runs. This changes no result.
+SHARING_CORES = {"OMP_WAIT_POLICY": "PASSIVE"}
+
 
 @dataclass(frozen=True)
 class _Started:
@@ -67,8 +70,7 @@ class RunQueue:
             }
         elif self._jobs > 1:
             self._pools = dict.fromkeys(("cpu", "gpu"), ThreadPoolExecutor(self._jobs))
-        # Threads that spin while they wait would starve the other runs. This changes no result.
-        shared = {"OMP_WAIT_POLICY": "PASSIVE"} if self._pools else {}
+        shared = SHARING_CORES if self._pools else {}
         self._runner = replace(self._runner, cpu_timeout=cpu_timeout, variables={**shared, **self._runner.variables})
 
     def expect(self, experiments: Iterable[Experiment]) -> None:

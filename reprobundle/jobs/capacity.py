@@ -30,7 +30,6 @@ def parallel_runs_for(first: Run, gpus: list[Gpu]) -> dict[DeviceType, int] | No
     has_ranks = any(process.rank is not None for process in first.processes)  # they meet at a port, and fill every GPU
     if first.ending.kind != "finished" or not first.host_bytes or has_ranks:
         return None
-    cores = _cores()
     # A CPU run holds what the GPU did, too.
     on_host: dict[DeviceType, int] = {"gpu": _need(first.host_bytes), "cpu": _need(first.host_bytes + first.gpu_bytes)}
     on_gpu = min((_SHARE_FOR_RUNS * gpu.memory_bytes // _need(first.gpu_bytes) for gpu in gpus), default=0)
@@ -40,7 +39,7 @@ def parallel_runs_for(first: Run, gpus: list[Gpu]) -> dict[DeviceType, int] | No
         on_gpu = max(on_gpu, 2)
     lanes: Counter[DeviceType] = Counter()
     free = _SHARE_FOR_RUNS * _memory()
-    while lanes.total() < cores // _CORES_FOR_A_RUN:
+    while lanes.total() < _cores() // _CORES_FOR_A_RUN:
         # A CPU run spreads over the cores, and a GPU run keeps to about one.
         wanted = on_gpu if is_too_large_for_a_cpu(first) else min(on_gpu, 3 * lanes["cpu"])
         gpu_next = first.used_gpu and lanes["gpu"] < max(wanted, min(1, lanes["cpu"]))
@@ -50,6 +49,14 @@ def parallel_runs_for(first: Run, gpus: list[Gpu]) -> dict[DeviceType, int] | No
             break
         lanes[side] += 1
     return lanes if lanes.total() > 1 else None
+
+
+def has_cores_for_parallel_runs() -> bool:
+    return _cores() >= 2 * _CORES_FOR_A_RUN
+
+
+def has_a_second_core() -> bool:
+    return _cores() > 1
 
 
 def memory_cap(wanted: float = float("inf")) -> int:

@@ -2,16 +2,19 @@
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
+import functools
 import gc
 import importlib.util
 import io
 import json
 import os
 import sys
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from .base import places, switches
+from .base.access import Mover, file_events_off
 from .base.hooks import after_import
 from .base.log import EVENTS, Log
 from .base.plan import Plan
@@ -32,12 +35,20 @@ from .process.stalls import Stalls
 from .process.supervisor import Supervisor, Watcher
 from .serving import attending, sending, taps
 from .system import signals, this_process
+from .warm.protocol import LATE_IMPORTS, LATE_IMPORTS_FILE
+
+if TYPE_CHECKING:
+    from .warm.start import WarmStart
 
 _AS_PROGRAM = "--as-program"
 
 
 def main(plan_file: str, role: str = "") -> None:
-    plan = _read(plan_file)
+    plan, warm = _read(plan_file), None
+    if plan.task == "warm" and sys.platform == "linux":
+        from .warm.server import serve
+
+        plan, warm = serve(plan)
     this_process.print_as_on_a_console()
     stdin.replay_descriptors(plan)
     log = survey_handshake.AnnouncingLog(plan) if plan.overlap and plan.task == "facts" else Log(plan.out)
@@ -68,7 +79,7 @@ def main(plan_file: str, role: str = "") -> None:
         places.set_project_folders(plan.project)
         _be_the_program(plan, log)
     else:
-        _run(plan, log)
+        _run(plan, log, warm)
 
 
 def enter_child() -> None:
@@ -102,7 +113,7 @@ def _read(plan_file: str) -> Plan:
         return Plan(**json.load(source))
 
 
-def _run(plan: Plan, log: Log) -> None:
+def _run(plan: Plan, log: Log, warm: WarmStart | None) -> None:
     words = commands.words_of(plan)
     plan = _anchored(plan, is_command=bool(words))
     places.set_project_folders(plan.project)
@@ -120,10 +131,10 @@ def _run(plan: Plan, log: Log) -> None:
     if not supervisor.start([sys.executable, *options, sys.argv[0], plan_file, _AS_PROGRAM]):
         _supervise(supervisor)
     log.reopen(may_be_killed=False)
-    _be_the_program(plan, log)
+    _be_the_program(plan, log, warm)
 
 
-def _be_the_program(plan: Plan, log: Log) -> None:
+def _be_the_program(plan: Plan, log: Log, warm: WarmStart | None = None) -> None:
     words = commands.words_of(plan)
     given = [*plan.include, *([os.path.abspath(plan.script)] if plan.script else [])]
     if words:
@@ -134,9 +145,20 @@ def _be_the_program(plan: Plan, log: Log) -> None:
         survey_handshake.wait_if_torch_is_absent(plan, log)
     if plan.keep_inputs:
         stdin.record(log, plan.arguments)
+        for module in LATE_IMPORTS:
+            after_import(module, functools.partial(_note_late_import, plan))
     name = os.path.basename(plan.script or plan.module or "")
-    install_hooks(plan, log, children.Process(children.SCRIPT_KEY, log), name, given)
+    with warm.hooks_in_cold_order(plan) if warm else contextlib.nullcontext():
+        move = install_hooks(plan, log, children.Process(children.SCRIPT_KEY, log), name, given, warm)
+    if warm:
+        warm.begin(plan, move)
     launch.run_as_main(plan, log)
+
+
+def _note_late_import(plan: Plan, module: Any) -> None:
+    file = os.path.join(plan.out, LATE_IMPORTS_FILE)
+    with file_events_off, contextlib.suppress(OSError), open(file, "a", encoding="utf-8") as target:
+        target.write(f"{module.__name__}\n")
 
 
 def _supervise(supervisor: Supervisor) -> None:
@@ -154,10 +176,12 @@ def _supervise(supervisor: Supervisor) -> None:
     supervisor.end()
 
 
-def install_hooks(plan: Plan, log: Log, process: children.Process, name: str, given: list[str]) -> None:
-    """What every Python process of a run gets. `given` are files that count as read."""
-    if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(line_buffering=True)  # a pipe would hold output back, and a crash would lose it
+def install_hooks(
+    plan: Plan, log: Log, process: children.Process, name: str, given: list[str], warm: WarmStart | None = None
+) -> Mover:
+    """What every Python process of a run gets. `given` are files that count as read. It gives where paths now lead."""
+    launch.print_by_lines()
+    move: Mover = os.fspath
 
     def instrument(torch: Any) -> None:
         from .instruments import install
@@ -178,10 +202,13 @@ def install_hooks(plan: Plan, log: Log, process: children.Process, name: str, gi
     if plan.keep_inputs:
         inputs.InputKeeper(plan, log).install(given)
     elif plan.root:
-        relocate.Relocator(plan, log).install()
+        relocator = relocate.Relocator(plan, log)
+        relocator.install()
+        move = relocator.move
     pictures.install(plan, log, lambda: process.is_outermost)
     if plan.instrument == "none" and all(kind == "claim_gpu" for kind, _ in plan.changes):
-        own_settings.install(log)
+        (warm.settings.connect if warm else own_settings.install)(log)
+    return move
 
 
 def _anchored(plan: Plan, is_command: bool) -> Plan:

@@ -65,6 +65,13 @@ def with_argument(change: Mover, position: int, keyword: str) -> Function:
 
 def watch(listener: Listener, move: NativeMover = lambda actions, path: path) -> None:
     """Native code gets the paths that `move` gives, and the listener hears of those."""
+    tell = watch_python(listener)
+    for name, functions in _NATIVE.items():
+        after_import(name, functools.partial(_watch_native, functions, lambda does, path: tell(does, move(does, path))))
+
+
+def watch_python(listener: Listener) -> Callable[[str, Any], Any]:
+    """It gives the function that tells the listener."""
 
     def tell(actions: str, path: Any) -> Any:
         if is_path(path) and not file_events_off:
@@ -98,8 +105,7 @@ def watch(listener: Listener, move: NativeMover = lambda actions, path: path) ->
     sys.addaudithook(on_event)
     for name, action in _TESTS.items():
         wrap_builtin(os, name, with_argument(functools.partial(tell, action), 0, "path"))
-    for name, functions in _NATIVE.items():
-        after_import(name, functools.partial(_watch_native, functions, lambda does, path: tell(does, move(does, path))))
+    return tell
 
 
 def _on_open(tell: Callable[[str, Any], Any], path: Any, flags: int) -> None:

@@ -11,7 +11,7 @@ import sys
 import threading
 from importlib.machinery import ModuleSpec
 from types import CodeType, FunctionType, ModuleType
-from typing import Any, Callable, ContextManager, Iterator, cast
+from typing import Any, Callable, ContextManager, Iterator, Mapping, cast
 
 __tracebackhide__ = True  # pytest shows the script's frames, not these
 
@@ -71,6 +71,8 @@ def wrap(owner: Any, name: str, around: Function) -> None:
 
     _wrapper_code.add(cast(FunctionType, wrapper).__code__)
     setattr(owner, name, wrapper)
+    if _held:
+        _held.wrapped.append((owner, name, original))
     if owner in map(sys.modules.get, ("torch", "torch.nn.functional")) and not hasattr(original, "__code__"):
         # TorchScript knows builtins by identity, and would try to compile the wrapper.
         sys.modules["torch.jit._builtins"]._register_builtin(wrapper, f"aten::{name}")
@@ -142,10 +144,52 @@ def after_import(name: str, callback: Callable[[Any], None]) -> None:
     """Importing early would change the run: scripts set variables first, for torch to read as it loads."""
     if name not in sys.modules:
         sys.meta_path.insert(0, _ImportWatcher(name, callback))
+    elif _held and _held.is_ahead(name):
+        _held.add(name, callback)
     elif getattr(sys.modules[name].__spec__, "_initializing", False):
         _after_loading(sys.modules[name].__spec__, callback)
     else:
         callback(sys.modules[name])
+
+
+class HeldCallbacks:
+    """Those for modules that a warm process has imported already. `order` tells when each import ended."""
+
+    def __init__(self, order: Mapping[str, int]) -> None:
+        self.wrapped: list[tuple[Any, str, Any]] = []  # each owner and name, and what was there
+        self._order = order
+        self._reached = -1
+        self._waiting: list[tuple[str, Callable[[Any], None]]] = []
+
+    @property
+    def names(self) -> list[str]:
+        return [name for name, _ in self._waiting]
+
+    def is_ahead(self, name: str) -> bool:
+        return self._order.get(name, -1) > self._reached
+
+    def add(self, name: str, callback: Callable[[Any], None]) -> None:
+        self._waiting.append((name, callback))
+        self._waiting.sort(key=lambda each: self._order[each[0]])
+
+    def call_up_to(self, last: int) -> None:
+        while self._waiting and self._order[self._waiting[0][0]] <= last:
+            name, callback = self._waiting.pop(0)
+            self._reached = self._order[name]
+            callback(sys.modules[name])
+
+
+_held: HeldCallbacks | None = None
+
+
+@contextlib.contextmanager
+def import_callbacks_held(order: Mapping[str, int]) -> Iterator[HeldCallbacks]:
+    global _held
+    _held = HeldCallbacks(order)
+    try:
+        yield _held
+    finally:
+        _held = None
 
 
 def _after_loading(spec: Any, callback: Callable[[Any], None]) -> None:

@@ -34,7 +34,7 @@ ChangeKind = Literal[
 
 @dataclass(frozen=True)
 class Plan:
-    task: str  # facts, shapes, run, judge or minimize
+    task: str  # facts, shapes, run, judge, minimize or warm
     out: str = ""
     script: str | None = None
     module: str | None = None
@@ -74,6 +74,7 @@ class Plan:
     shadow: str = ""
     writable: list[str] = field(default_factory=list)
     protection: str | None = None
+    control: int = -1  # for a warm process: the descriptor of its socket
     left_out: list[str] = field(default_factory=list)  # the shapes and dtypes that are not to be tried
     extract: str = ""  # the operator whose faulty call is to be kept whole
     seconds: float = 0.0  # for minimizing

@@ -23,16 +23,23 @@ def import_folder(plan: Plan) -> str:
     return os.path.dirname(os.path.realpath(plan.script)) if plan.script else os.getcwd()
 
 
-def _fresh_main() -> ModuleType:
-    main = ModuleType("__main__")
-    vars(main)["__builtins__"] = builtins
-    _replaced_main.append(sys.modules["__main__"])
-    sys.modules["__main__"] = main
-    return main
+def print_by_lines() -> None:
+    """A pipe would hold output back, and a crash would lose it."""
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(line_buffering=True)
+
+
+def fresh_main() -> ModuleType:
+    """The script's module. A warm process makes it early, since libraries keep it as they are imported."""
+    if not _replaced_main:
+        _replaced_main.append(sys.modules["__main__"])
+        sys.modules["__main__"] = ModuleType("__main__")
+        vars(sys.modules["__main__"])["__builtins__"] = builtins
+    return sys.modules["__main__"]
 
 
 def run_as_main(plan: Plan, log: Log) -> None:
-    main = _fresh_main()
+    main = fresh_main()
     sys.argv[:] = [plan.script or "-m", *plan.arguments]
     if not getattr(sys.flags, "safe_path", False):
         sys.path.insert(0, import_folder(plan))

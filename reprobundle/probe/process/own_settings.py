@@ -21,9 +21,12 @@ _MAPPING_MODULES = ("os", "collections.abc", "_collections_abc")
 _DEFAULT_OF = {"get": "default", "pop": "default", "setdefault": "value"}
 
 
-def install(log: Log) -> None:
-    _VariableReads(log).install()
+def install(log: Log) -> set[str]:
+    """The set that it gives grows by each variable that the program or a library uses."""
+    reads = _VariableReads(log)
+    reads.install()
     own_options.install(log)
+    return reads.noted
 
 
 class _VariableReads:
@@ -31,7 +34,7 @@ class _VariableReads:
 
     def __init__(self, log: Log) -> None:
         self._log = log
-        self._noted: set[str] = set()
+        self.noted: set[str] = set()
         self._listed: dict[str, str] = {}
 
     def install(self) -> None:
@@ -46,7 +49,7 @@ class _VariableReads:
     def _on_key(self, original: Function, name: Any) -> Any:
         encoded = original(name)
         # Copying the environment looks up the very strings that listing it gave, and is no interest in any of them.
-        if name not in self._noted and self._listed.get(name) is not name and len(self._noted) < _MOST_VARIABLES:
+        if name not in self.noted and self._listed.get(name) is not name and len(self.noted) < _MOST_VARIABLES:
             self._note(str(name), vars(os.environ).get("_data", {}).get(encoded))
         return encoded
 
@@ -54,7 +57,7 @@ class _VariableReads:
         methods, asker = _callers()
         if asker is None or asker.f_code.co_filename.startswith(places.PROBE_FOLDER) or places.is_standard(asker):
             return
-        self._noted.add(name)
+        self.noted.add(name)
         # What the program sets for itself cannot be set from outside, and torch's switches come from a table.
         if "__getitem__" not in methods or places.package_of(asker) == "torch":
             return

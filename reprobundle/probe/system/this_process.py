@@ -8,6 +8,15 @@ import os
 import sys
 from typing import Callable
 
+_used_before_fork = 0
+
+
+def count_as_used(most_bytes: int) -> None:
+    """The system does not count for a fork the libraries that only its parent has touched."""
+    global _used_before_fork
+    _used_before_fork = most_bytes
+
+
 if sys.platform == "win32":
     from . import win32
 
@@ -41,7 +50,7 @@ else:
                 resource.setrlimit(resource.RLIMIT_DATA, (most_bytes, hard))
 
     def peak_memory() -> int:
-        return 1024 * resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+        return max(_used_before_fork, 1024 * resource.getrusage(resource.RUSAGE_SELF).ru_maxrss)
 
     def print_as_on_a_console() -> None:
         """Here a pipe has the terminal's encoding."""

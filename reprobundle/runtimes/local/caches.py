@@ -33,6 +33,12 @@ class Caches:
                 self._shared = {**compiled, **self._tuning(self.folder)}
         return {**self._shared, **(self._tuning(own_tuning) if own_tuning else {})}
 
+    def places(self) -> dict[str, str]:
+        """The variables of a run that is not altered, before anything has been copied."""
+        places = {name: self.folder / name for name in (*compile_caches(), MIOPEN_DATABASE)}
+        tuned = self.folder / tuning.FILE_VARIABLE / tuning.file_named_by(os.environ).name
+        return {name: str(place) for name, place in {**places, tuning.FILE_VARIABLE: tuned}.items()}
+
     def _tuning(self, into: Path) -> dict[str, str]:
         database = self._copy(MIOPEN_DATABASE, Path.home() / ".config/miopen", into)
         given, folder = tuning.file_named_by(os.environ), into / tuning.FILE_VARIABLE

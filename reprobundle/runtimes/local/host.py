@@ -1,60 +1,98 @@
 """Run the probe with an interpreter on this machine. Only the first run of a capture may change the user's files."""
 
 import dataclasses
-import json
 import os
+import tempfile
 import time
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
 from reprobundle.jobs import tuning
 from reprobundle.jobs.job import Job, Outcome, hub_variables
 from reprobundle.jobs.scratch import NoRoomError, copy_folder, scratch_folder
-from reprobundle.probe.base import log
+from reprobundle.probe.base import log, switches
+from reprobundle.probe.base.plan import Plan
 from reprobundle.probe.files import shadow
-from reprobundle.probe.system.commands import ignores_python_path
 from reprobundle.probe.system.files import TEMPORARY_VARIABLES
-from reprobundle.resources import PROBE
 from reprobundle.runtimes.local import protection
 from reprobundle.runtimes.local.caches import Caches
-from reprobundle.runtimes.local.guarded import OUT
-from reprobundle.runtimes.local.process import supervise
+from reprobundle.runtimes.local.guarded import OUT, probe_command, write_plan
+from reprobundle.runtimes.local.opening import opening_imports
+from reprobundle.runtimes.local.process import Child, start, supervise
+from reprobundle.runtimes.local.warm import WarmProcess, WarmProcesses
+
+_FILES = "files"
 
 
 class HostRuntime:
-    """Its runs share the compile and tuning caches in the folder `caches`. Without one, each has empty ones."""
+    """Its runs share the compile and tuning caches in the folder `caches`. Without one, each has empty ones.
 
-    def __init__(self, python: str, hub_cache: Path | None = None, caches: Path | None = None) -> None:
+    With `warm` as well, a run is a fork of a process that has made its script's opening imports, where that is safe.
+    """
+
+    def __init__(
+        self, python: str, hub_cache: Path | None = None, caches: Path | None = None, warm: WarmProcesses | None = None
+    ) -> None:
         self.name = python
         self._python = python
         self._hub_cache = hub_cache
         self._caches = caches and Caches(caches.resolve())
+        self._warm = warm
 
     @contextmanager
     def execute(self, job: Job) -> Iterator[Outcome]:
+        warm = self._warm_process_for(job)
+        while warm and warm.is_alive:
+            with warm.scratch_folder() as scratch:
+                ready, variables = self._prepare(job, scratch)
+                cwd, python_path = scratch / _FILES / job.folder, _python_path(job, scratch)
+                forked = warm.fork(write_plan(ready.plan, scratch), cwd, variables, python_path, job)
+                outcome = forked and _outcome_on_copy(forked, job, scratch)
+                if forked and outcome and forked.counts:
+                    yield outcome
+                    return
+                warm = warm if forked and forked.may_be_tried_again else None
         with scratch_folder() as scratch:
-            root = scratch / "files"
-            if job.files:
-                copy_folder(job.files, root)
-            (root / job.folder).mkdir(parents=True, exist_ok=True)
-            (scratch / "tmp").mkdir()
-            inherited = [
-                os.path.abspath(entry) for entry in os.environ.get("PYTHONPATH", "").split(os.pathsep) if entry
-            ]
-            variables = {
-                **hub_variables(self._hub_cache),
-                **job.variables,
-                "PYTHONPATH": os.pathsep.join([*(str(root / entry) for entry in job.python_path), *inherited]),
-                **dict.fromkeys(TEMPORARY_VARIABLES, str(scratch / "tmp")),
-            }
-            if job.plan.task not in ("facts", "shapes"):  # which examine the machine as it is, and run no script
-                job, caches = self._protected(job, scratch)
-                variables.update({**caches, **tuning.packed_variables(root / job.folder)})
-            outcome = self._run(job, scratch, root, root / job.folder, variables, lambda: job.timeout, attached=False)
-            if (outcome.out / log.FULL).exists():
-                raise NoRoomError(scratch.parent)
-            yield outcome
+            ready, variables = self._prepare(job, scratch)
+            child = self._start(ready.plan, scratch, scratch / _FILES / job.folder, variables, attached=False)
+            yield _outcome_on_copy(child, job, scratch)
+
+    def warm_up(
+        self, plan: Plan, cwd: Path, python_path: Sequence[Path], variables: Mapping[str, str]
+    ) -> WarmProcess | None:
+        """Start loading for runs of this script with these variables, unless that is under way."""
+        if not (self._warm and self._caches and (imports := opening_imports(plan, cwd, python_path))):
+            return None
+        variables = {**self._variables(variables, []), **self._caches.places()}
+        return self._warm.get(self._python, imports, variables, self._caches.folder)
+
+    def _warm_process_for(self, job: Job) -> WarmProcess | None:
+        """A variable that an experiment sets may be read as a library loads, in native code that we cannot watch."""
+        plan = job.plan
+        sets_variables = plan.has("variable") or any(switches.WORKAROUNDS[s].variables for s in plan.targets("switch"))
+        if plan.task != "run" or not job.files or sets_variables:
+            return None
+        return self.warm_up(plan, job.files / job.folder, [job.files / each for each in job.python_path], job.variables)
+
+    def _variables(self, own: Mapping[str, str], python_path: Sequence[str]) -> dict[str, str]:
+        inherited = [os.path.abspath(entry) for entry in os.environ.get("PYTHONPATH", "").split(os.pathsep) if entry]
+        path = os.pathsep.join([*python_path, *inherited])
+        return {**os.environ, **hub_variables(self._hub_cache), **own, "PYTHONPATH": path}
+
+    def _prepare(self, job: Job, scratch: Path) -> tuple[Job, dict[str, str]]:
+        """Fill the scratch folder. It gives the job as it is to run there, and all its variables."""
+        cwd = scratch / _FILES / job.folder
+        if job.files:
+            copy_folder(job.files, scratch / _FILES)
+        cwd.mkdir(parents=True, exist_ok=True)
+        (scratch / "tmp").mkdir()
+        variables = self._variables(job.variables, _python_path(job, scratch))
+        variables.update(dict.fromkeys(TEMPORARY_VARIABLES, str(scratch / "tmp")))
+        if job.plan.task not in ("facts", "shapes"):  # which examine the machine as it is, and run no script
+            job, caches = self._protected(job, scratch)
+            variables.update({**caches, **tuning.packed_variables(cwd)})
+        return job, variables
 
     def _protected(self, job: Job, scratch: Path) -> tuple[Job, dict[str, str]]:
         caches = self._caches or Caches(scratch / "caches", warm=False)
@@ -76,28 +114,29 @@ class HostRuntime:
         `meanwhile` is called as the script starts, and gives its time limit.
         """
         with scratch_folder() as scratch:
-            yield self._run(job, scratch, cwd, cwd, job.variables, meanwhile, attached=True)
+            child = self._start(job.plan, scratch, cwd, {**os.environ, **job.variables}, attached=True)
+            yield _outcome(child, job, scratch, cwd, meanwhile, attached=True)
 
-    def _run(
-        self,
-        job: Job,
-        scratch: Path,
-        root: Path,
-        cwd: Path,
-        variables: Mapping[str, str],
-        time_limit: Callable[[], float | None],
-        attached: bool,
-    ) -> Outcome:
-        out = scratch / OUT
-        out.mkdir()
-        plan_file = scratch / "plan.json"
-        plan_file.write_text(json.dumps(dataclasses.asdict(dataclasses.replace(job.plan, out=str(out)))))
-        started = time.monotonic()
-        # As ComfyUI starts it. The user's own packages are those of another Python.
-        options = ["-s"] * ignores_python_path(self._python)
-        command = [self._python, *options, str(PROBE / "__main__.py"), str(plan_file)]
-        command = protection.confined(command, job.plan.protection, job.plan.writable, job.plan.large_files.values())
-        ended = supervise(command, cwd, scratch, {**os.environ, **variables}, time_limit, job.stop, attached)
-        return Outcome(
-            out, str(root), seconds=time.monotonic() - started, ended_at=time.time(), **dataclasses.asdict(ended)
-        )
+    def _start(self, plan: Plan, scratch: Path, cwd: Path, variables: Mapping[str, str], attached: bool) -> Child:
+        command = probe_command(self._python, write_plan(plan, scratch))
+        command = protection.confined(command, plan.protection, plan.writable, plan.large_files.values())
+        return start(command, cwd, scratch, variables, attached)
+
+
+def _python_path(job: Job, scratch: Path) -> list[str]:
+    return [str(scratch / _FILES / entry) for entry in job.python_path]
+
+
+def _outcome_on_copy(child: Child, job: Job, scratch: Path) -> Outcome:
+    outcome = _outcome(child, job, scratch, scratch / _FILES, lambda: job.timeout, attached=False)
+    if (outcome.out / log.FULL).exists():
+        raise NoRoomError(Path(tempfile.gettempdir()).resolve())
+    return outcome
+
+
+def _outcome(
+    child: Child, job: Job, scratch: Path, root: Path, time_limit: Callable[[], float | None], attached: bool
+) -> Outcome:
+    started = time.monotonic()
+    ended = dataclasses.asdict(supervise(child, time_limit, job.stop, attached))
+    return Outcome(scratch / OUT, str(root), seconds=time.monotonic() - started, ended_at=time.time(), **ended)

@@ -10,7 +10,7 @@ import threading
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import IO
+from typing import IO, Any, Protocol
 
 from reprobundle import progress
 from reprobundle.jobs.job import Transcript, ends_in_time
@@ -37,20 +37,22 @@ class Ended:
     interrupted: bool
 
 
-def supervise(
-    command: list[str],
-    cwd: Path,
-    scratch: Path,
-    variables: Mapping[str, str],
-    time_limit: Callable[[], float | None],
-    stop: threading.Event,
-    attached: bool,
-) -> Ended:
-    """An attached child shares our descriptors, and gets our signals instead of us. If we are killed, `scratch` goes.
+class Child(Protocol):
+    """A probe's process below its guardian, as much of a Popen as is needed."""
 
-    `time_limit` is called once the child has started, and its answer counts from then.
-    """
-    guardian = Guarded(
+    stdout: IO[Any] | None
+    stderr: IO[Any] | None
+    returncode: int | Any
+
+    def poll(self) -> int | None: ...
+    def wait(self, timeout: float | None = None) -> int: ...
+    def send_signal(self, sig: int) -> None: ...
+    def kill_all(self) -> None: ...
+
+
+def start(command: list[str], cwd: Path, scratch: Path, variables: Mapping[str, str], attached: bool) -> Guarded:
+    """An attached child shares our descriptors. If we are killed, `scratch` goes."""
+    return Guarded(
         command,
         scratch,
         cwd=cwd,
@@ -60,6 +62,10 @@ def supervise(
         stderr=subprocess.PIPE,
         close_fds=not attached,  # only those that we inherited can be inherited
     )
+
+
+def supervise(guardian: Child, time_limit: Callable[[], float | None], stop: threading.Event, attached: bool) -> Ended:
+    """An attached child gets our signals instead of us. The answer of `time_limit` counts from when it is given."""
     transcripts = Transcript(), Transcript()
     pumps = [
         threading.Thread(target=_pump, args=(source, transcript, echo.buffer if attached else None), daemon=True)
@@ -90,7 +96,7 @@ def supervise(
 
 
 @contextlib.contextmanager
-def _passing_user_signals(guardian: Guarded) -> Iterator[None]:
+def _passing_user_signals(guardian: Child) -> Iterator[None]:
     """Schedulers send these to have a script save a checkpoint and go on."""
     numbers = signals.USER_SIGNALS
     before = [signal.signal(number, lambda number, frame: guardian.send_signal(number)) for number in numbers]
@@ -101,7 +107,7 @@ def _passing_user_signals(guardian: Guarded) -> Iterator[None]:
             signal.signal(number, handler)
 
 
-def _let_it_end(guardian: Guarded, number: int) -> None:
+def _let_it_end(guardian: Child, number: int) -> None:
     """A script that outlives SIGTERM or SIGHUP has a handler, and killing it could leave half a checkpoint."""
     _ask(guardian, number)
     if number != signal.SIGINT and not _has_ended(guardian, _SECONDS_TO_WIND_DOWN):
@@ -110,12 +116,12 @@ def _let_it_end(guardian: Guarded, number: int) -> None:
         guardian.wait()
 
 
-def _ask(guardian: Guarded, number: int) -> None:
+def _ask(guardian: Child, number: int) -> None:
     guardian.send_signal(number)
     _has_ended(guardian, _SECONDS_TO_WIND_DOWN)
 
 
-def _has_ended(guardian: Guarded, seconds: float) -> bool:
+def _has_ended(guardian: Child, seconds: float) -> bool:
     with contextlib.suppress(subprocess.TimeoutExpired):
         guardian.wait(seconds)
     return guardian.returncode is not None

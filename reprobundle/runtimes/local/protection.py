@@ -5,14 +5,14 @@ import os
 import subprocess
 import sys
 from collections.abc import Iterable, Sequence
-from pathlib import Path
 
 from reprobundle.errors import BadInputError
 from reprobundle.jobs.scratch import scratch_folder
+from reprobundle.resources import PROBE
 
 VARIABLE = "REPROBUNDLE_PROTECTION"
 _METHODS = ("namespace", "landlock")
-_CONFINE = Path(__file__).with_name("confine.py")
+_CONFINE = PROBE / "system" / "confine.py"
 
 
 def method() -> str | None:

@@ -4,6 +4,8 @@ Usage: confine.py METHOD SCRATCH_FOLDER [OTHER_WRITABLE_FOLDER]... --large [FILE
 With no command, the exit status tells whether the method works here. The command never runs unconfined.
 """
 
+from __future__ import annotations
+
 import contextlib
 import ctypes
 import os
@@ -11,6 +13,7 @@ import re
 import signal
 import struct
 import sys
+from typing import Sequence
 
 assert sys.platform != "win32"
 
@@ -26,7 +29,7 @@ _MOUNT_SETATTR, _CREATE_RULESET, _ADD_RULE, _RESTRICT_SELF = 442, 444, 445, 446
 _CLONE_NEWNS, _CLONE_NEWUSER = 0x20000, 0x10000000
 _MS_BIND, _MS_REC, _MS_PRIVATE = 0x1000, 0x4000, 0x40000
 _AT_FDCWD, _AT_RECURSIVE = -100, 0x8000
-_PR_SET_NO_NEW_PRIVS = 38
+_PR_SET_NO_NEW_PRIVS, _CAPABILITIES_VERSION = 38, 0x20080522
 _WRITE_FILE, _REMOVE_AND_MAKE, _REFER, _TRUNCATE = 1 << 1, 0x1FF0, 1 << 13, 1 << 14
 
 _libc = ctypes.CDLL(None, use_errno=True)
@@ -37,7 +40,8 @@ def main(method: str, *arguments: str) -> None:
     writable, large, command = arguments[:first], arguments[first + 1 : second], arguments[second + 1 :]
     try:
         if method == "namespace":
-            _enter_namespace(writable, large)
+            _unshare()
+            _cover(writable, large)
         else:
             _enter_landlock(writable)
     except OSError as error:
@@ -51,6 +55,38 @@ def main(method: str, *arguments: str) -> None:
             sys.exit(error.strerror)
 
 
+class Provisional:
+    """Confines this process, in such a way that each fork of it can be confined as `main` would have done it.
+
+    The forks' folders must lie within the `writable` ones. The `libraries` are folders of code that is to be loaded.
+    """
+
+    def __init__(self, method: str, writable: Sequence[str], libraries: Sequence[str]) -> None:
+        self._outside: int | None = None
+        if method == "landlock":
+            _enter_landlock(writable)
+            return
+        _unshare()
+        self._outside, self._root = os.open("/proc/self/ns/mnt", os.O_RDONLY), os.stat("/")
+        _call("unshare", _CLONE_NEWNS)
+        _cover(writable, (), libraries)
+
+    def narrow(self, writable: Sequence[str], large: Sequence[str]) -> None:
+        """In a fork. It then has to close the descriptors that it does not know, as starting a program would."""
+        if self._outside is None:
+            _enter_landlock(writable)
+            return
+        with open("/proc/self/maps", "rb") as maps:
+            loaded = {os.fsdecode(line.split(None, 5)[-1][:-1]) for line in maps if b" r-xp " in line}
+        _call("setns", self._outside, _CLONE_NEWNS)
+        if not os.path.samestat(self._root, os.stat("/")):
+            raise OSError(0, "the root folder has changed")
+        _call("unshare", _CLONE_NEWNS)
+        _cover(writable, large, sorted(loaded))
+        if os.geteuid():  # a user namespace gives its maker every capability
+            _call("capset", struct.pack("Ii", _CAPABILITIES_VERSION, 0), bytes(24))
+
+
 def _call(function: str, *arguments: int | str | bytes | None) -> int:
     encoded = [os.fsencode(each) if isinstance(each, str) else each for each in arguments]
     result: int = getattr(_libc, function)(*(ctypes.c_long(e) if isinstance(e, int) else e for e in encoded))
@@ -59,7 +95,7 @@ def _call(function: str, *arguments: int | str | bytes | None) -> int:
     return result
 
 
-def _enter_landlock(writable: tuple[str, ...]) -> None:
+def _enter_landlock(writable: Sequence[str]) -> None:
     version = _call("syscall", _CREATE_RULESET, None, 0, 1)
     if version < 2:  # it refuses every move from one folder to another, and Triton's cache needs those
         raise OSError(0, "this kernel has only its first version")
@@ -73,20 +109,26 @@ def _enter_landlock(writable: tuple[str, ...]) -> None:
     _call("syscall", _RESTRICT_SELF, ruleset, 0)
 
 
-def _enter_namespace(writable: tuple[str, ...], large: tuple[str, ...]) -> None:
-    """Every mount becomes read-only. Where an overlay can go on top, writes succeed and land in the scratch folder."""
-    _unshare()
+def _cover(writable: Sequence[str], large: Sequence[str], code: Sequence[str] = ()) -> None:
+    """Every mount becomes read-only. Where an overlay can go on top, writes succeed and land in the scratch folder.
+
+    No overlay covers the `code`. It would give a library another device number, and that might then be loaded twice.
+    """
     _call("mount", None, "/", None, _MS_REC | _MS_PRIVATE, None)
     mounts, cwd = _mounts(), os.getcwd()
     # An overlay may come to hide these, and a descriptor still leads to the real folder.
     real = [f"/proc/self/fd/{os.open(folder, os.O_PATH)}" for folder in writable]
+    real_code = {os.path.realpath(path): os.open(path, os.O_PATH) for path in filter(os.path.exists, code)}
     overlaid: list[str] = []
     for number, folder in enumerate(_fit_for_overlays(mounts)):
         if not _is_within(folder, *overlaid):
             with contextlib.suppress(OSError):  # it stays read-only
                 _overlay(folder, f"{real[0]}/.overlays/{number}")
                 overlaid.append(folder)
-    for source, folder in zip(real, writable, strict=True):
+    for path, descriptor in real_code.items():
+        if _is_within(path, *overlaid):
+            _call("mount", f"/proc/self/fd/{descriptor}", path, None, _MS_BIND, None)
+    for source, folder in zip(real, writable):
         _call("mount", source, folder, None, _MS_BIND, None)
     # An overlay copies a whole file once it is opened for writing, but not one that is a read-only mount of its own.
     for file in dict.fromkeys(large):

@@ -1,0 +1,229 @@
+"""A later run that is forked from a warm process is the run that a cold start gives, and is kept in the same bounds."""
+
+import contextlib
+import json
+import os
+import signal
+import subprocess
+import sys
+import textwrap
+import time
+from pathlib import Path
+
+import psutil
+import pytest
+from bundles import REPOSITORY
+
+from reprobundle.experiments.script import run_variables
+from reprobundle.jobs.job import Job
+from reprobundle.probe.base import log
+from reprobundle.probe.base.plan import Plan
+from reprobundle.runtimes.local import protection
+from reprobundle.runtimes.local.host import HostRuntime
+from reprobundle.runtimes.local.opening import opening_imports
+from reprobundle.runtimes.local.warm import WarmProcesses
+
+pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="only Linux has warm starts")
+
+
+def write(folder, files):
+    for name, text in files.items():
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        (folder / name).write_text(textwrap.dedent(text))
+
+
+@pytest.mark.parametrize(
+    ("files", "expected"),
+    [
+        ({"s.py": '"doc"\nimport torch as t\nN = 2 * 3\nfrom a import b'}, "import torch;from a import b"),
+        ({"s.py": "import os\nos.environ['A'] = '1'\nimport torch"}, ""),
+        ({"s.py": "import sys, numpy\nsys.path.append('x')\nimport torch"}, "import sys;import numpy"),
+        ({"s.py": "import torch\ntorch.load = None\nimport a"}, "import torch"),
+        ({"s.py": "import torch\nif torch:\n    import a\nimport b"}, "import torch"),
+        ({"s.py": "import torch\n@torch.compile\ndef f(): pass\nimport a"}, "import torch"),
+        ({"s.py": "import torch\ndef f(x=print()): pass\nimport a"}, "import torch"),
+        ({"s.py": "import own, a", "own.py": "import b\nclass C(b.C):\n  def f(s): print()"}, "import b;import a"),
+        ({"s.py": "import own, a", "own.py": "import b\nprint()"}, "import b"),
+        ({"s.py": "from p import m", "p/__init__.py": "from . import n", "p/n.py": "import a", "p/m.py": "import b"},
+         "import a;import b"),
+        ({"s.py": "import datasets", "datasets/x.csv": ""}, "import datasets"),
+        ({"s.py": "import torch\n("}, ""),
+    ],
+)  # fmt: skip
+def test_the_opening_ends_at_the_first_statement_that_could_bear_on_an_import(tmp_path, files, expected):
+    write(tmp_path, files)
+    assert ";".join(opening_imports(Plan("run", script="s.py"), tmp_path, [])) == expected
+
+
+REFUSED = {
+    "thread": "import threading, time; threading.Thread(target=time.sleep, args=(9,), daemon=True).start()",
+    "descriptor": "kept = open('/dev/zero')",
+    "child": "import subprocess; subprocess.Popen(['sleep', '0.5'])",
+    "draw": "import random; random.random()",
+    "arguments": "import sys; '--fast' in sys.argv",
+    "search_path": "import sys; sys.path.insert(0, '/x')",
+    "listing": "import os; os.listdir()",
+    "write": "import os; open(os.environ['USERS_FILE'], 'a').write('x')",
+    "read": "import os; open(os.environ['USERS_FILE']).read()",
+    "error": "raise RuntimeError",
+}
+TRIALS = """
+    import os, sys
+    from reprobundle.probe.base.plan import Plan
+    from reprobundle.probe.warm.imports import Imports
+    results = os.dup(1)
+    imports = Imports(Plan("warm", out=sys.argv[1]))
+    for name in os.environ["NAMES"].split():
+        if not (child := os.fork()):
+            imports.make(f"import {name}", is_late=False)
+            os._exit(0)
+        if os.waitpid(child, 0)[1] == 0:
+            os.write(results, name.encode())
+"""
+
+
+def test_an_import_that_does_more_than_a_fork_inherits_is_not_made_ahead(tmp_path):
+    libraries = {f"site-packages/lib_{name}.py": text for name, text in {**REFUSED, "plain": "import csv"}.items()}
+    write(tmp_path, {**libraries, "file": "mine", "warm/out/1": "", "warm/cwd/x": ""})
+    variables = {
+        "PYTHONPATH": f"{REPOSITORY}:{tmp_path}/site-packages",
+        "NAMES": " ".join(Path(name).stem for name in libraries),
+        "USERS_FILE": str(tmp_path / "file"),
+    }
+    command = [sys.executable, "-c", textwrap.dedent(TRIALS), tmp_path / "warm/out"]
+    done = subprocess.run(command, cwd=tmp_path / "warm/cwd", env=os.environ | variables, capture_output=True)
+    assert (done.stdout, (tmp_path / "file").read_text()) == (b"lib_plain", "mine")
+
+
+LIBRARIES = {
+    "holding.py": """
+        import ctypes, os, pathlib, sys, tempfile
+        from os import listdir
+        from torch import Generator, equal, manual_seed
+        from torch.cuda import get_device_name
+        import torch
+        LOADED_IN, FOLDERS = os.getpid(), (os.getcwd(), pathlib.Path.cwd(), tempfile.gettempdir())
+        TABLE = {torch.equal: [torch.Tensor.item]}
+        os.getenv("HOLDING_FAST")
+        print("holding is loaded", file=sys.stderr)
+        class Holder:
+            compare = staticmethod(equal)
+            def name(self, ask=get_device_name): return ask()
+        def write_natively(path):
+            libc = ctypes.CDLL(None)
+            libc.write(libc.open(path.encode(), os.O_WRONLY), b"lost", 4)
+        if os.getenv("HF_HUB_OFFLINE"):
+            write_natively(os.environ["USERS_FILE"])
+    """,
+    "asking.py": "import os, torch\nLOADED_IN, HAS_GPU = os.getpid(), torch.cuda.is_available()",
+    "late.py": "import os\nLOADED_IN, LEVEL = os.getpid(), os.getenv('LATE_LEVEL')",
+}
+SCRIPT = """
+    import os, random, subprocess, sys, tempfile, time
+    import numpy, torch
+    import holding
+    print("warm" if holding.LOADED_IN != os.getpid() else "cold", flush=True)
+    if "hang" in sys.argv:
+        print(subprocess.Popen(["sleep", "600"], start_new_session=True).pid, os.getpid(), flush=True)
+        time.sleep(600)
+    if "crash" in sys.argv:
+        os.abort()
+    if "ask" in sys.argv:
+        import asking, late
+        sys.exit(f"{asking.LOADED_IN == os.getpid()} {late.LOADED_IN == os.getpid()}")
+    if "late" in sys.argv:
+        os.environ["LATE_LEVEL"] = "high"
+        import late
+        sys.exit(late.LEVEL)
+    holding.write_natively(os.environ["USERS_FILE"])
+    print(random.random(), numpy.random.rand(), numpy.random.default_rng().random(), torch.rand(2), hash("a"))
+    holding.manual_seed(3)
+    x = torch.randn(3, generator=holding.Generator("cuda")).cuda()
+    print(holding.Holder.compare(x, x), holding.Holder().name(), holding.TABLE[torch.equal][0](x.sum()))
+    assert holding.listdir is os.listdir and sys.path[0] == os.getcwd()
+    assert holding.FOLDERS == (os.getcwd(), holding.pathlib.Path.cwd(), tempfile.gettempdir())
+    print(sorted(map(int, os.listdir("/proc/self/fd")))[:8], os.sched_getaffinity(0))
+"""
+
+
+class Lab:
+    def __init__(self, top, processes):
+        self.top, self.processes = top, processes
+
+    def run(self, *arguments, warm=True, timeout=100, **plan):
+        """Its outcome, and its events but for what is bound to differ."""
+        plan = Plan("run", script="s.py", root=".", seed=7, arguments=list(arguments), **plan)
+        job = Job(plan, timeout, self.top / "project", variables=run_variables(7, "cpu", {}))
+        runtime = HostRuntime(sys.executable, caches=self.top / "caches", warm=self.processes if warm else None)
+        with runtime.execute(job) as outcome:
+            lines = (outcome.out / log.EVENTS).read_text().replace(outcome.root, "").splitlines()
+            return outcome, [json.loads(line) | {"pid": 0, "host_bytes": 0} for line in lines]
+
+
+@contextlib.contextmanager
+def lab_in(top, method):
+    write(top / "site-packages", LIBRARIES)
+    write(top, {"project/s.py": SCRIPT, "file": "mine"})
+    with pytest.MonkeyPatch.context() as patch, WarmProcesses() as processes:
+        patch.setenv("PYTHONPATH", str(top / "site-packages"))
+        patch.setenv("USERS_FILE", str(top / "file"))
+        patch.setenv(protection.VARIABLE, method)
+        if protection.method() is None:
+            pytest.skip(f"this system does not offer {method}")
+        yield Lab(top, processes)
+
+
+@pytest.mark.slow
+def test_a_warm_run_has_the_results_and_events_of_a_cold_one(tmp_path):
+    with lab_in(tmp_path, "namespace") as lab:
+        for plan in ({}, {"instrument": "audit", "changes": [["float64", ""]]}):
+            (warm, warm_events), (cold, cold_events) = lab.run(**plan), lab.run(warm=False, **plan)
+            assert (warm.status, warm.stderr) == (0, "holding is loaded\n")
+            assert (warm.stdout[:4], warm.stdout.replace("warm", "cold")) == ("warm", cold.stdout)
+            assert warm_events == cold_events
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("method", ["namespace", "landlock"])
+def test_a_warm_run_changes_no_file_and_leaves_no_process(tmp_path, method):
+    with lab_in(tmp_path, method) as lab:
+        finished, crashed, hung = (
+            lab.run(how, timeout=limit)[0] for how, limit in (("", 100), ("crash", 100), ("hang", 4))
+        )
+        assert [each.stdout[:4] for each in (finished, crashed, hung)] == ["warm"] * 3
+        assert (finished.status, crashed.status, hung.timed_out) == (0, -signal.SIGABRT, True)
+        assert [psutil.pid_exists(int(pid)) for pid in hung.stdout.split()[1:]] == [False, False]
+        folder = Path(hung.root).parent.parent
+        started = [each for each in psutil.process_iter(["cmdline"]) if str(folder) in str(each.info["cmdline"])]
+    assert started and not any(each.is_running() for each in started)
+    assert (tmp_path / "file").read_text() == "mine" and not folder.exists()
+
+
+@pytest.mark.slow
+def test_a_run_does_without_the_imports_that_would_have_gone_differently_in_it(tmp_path):
+    with lab_in(tmp_path, "landlock") as lab:
+        lab.processes.late_imports = ["late", "asking"]
+        assert lab.run("ask")[0].last_words == "True False"  # a run on the CPU has its own answers about the GPU
+        outcome, _ = lab.run("late")
+        assert (outcome.stdout, outcome.last_words) == ("warm\n", "high")
+
+        # The standard library's module of this name is one that torch imports.
+        write(tmp_path, {"project/tarfile.py": "raise SystemExit('the project has its own')"})
+        assert lab.run()[0].last_words == "the project has its own"
+
+
+@pytest.mark.slow
+def test_killing_a_capture_ends_its_warm_process_and_its_runs(workspace, tmp_path):
+    later = "os.getenv('HF_HUB_OFFLINE') and (open('waiting', 'w'), time.sleep(600))"
+    workspace.write("s.py", f"import os, time, torch\nprint(torch.ones(1))\n{later}")
+    (scratch := tmp_path / "scratch").mkdir()
+    variables = {**os.environ, "TMPDIR": str(scratch), "PYTHONPATH": str(REPOSITORY)}
+    command = [sys.executable, "-m", "reprobundle", "capture", "--yes", "s.py"]
+    with subprocess.Popen(command, cwd=workspace.folder, env=variables, stderr=subprocess.DEVNULL) as capture:
+        while not (waiting := list(scratch.glob("*/*/files/waiting"))):  # a cold run's folder lies less deep
+            assert capture.poll() is None and not list(scratch.glob("*/files/waiting"))
+            time.sleep(0.1)
+        started = psutil.Process(capture.pid).children(recursive=True)
+        capture.kill()
+    left = psutil.wait_procs(started, timeout=30)[1]
+    assert all(each.status() == psutil.STATUS_ZOMBIE for each in left) and not waiting[0].parents[2].exists()
