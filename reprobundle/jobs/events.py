@@ -8,7 +8,16 @@ from typing import Annotated, Any, Literal, TypeVar
 import msgspec
 from msgspec import Meta, Struct, field
 
-from reprobundle.bundle.model.audit import ErrorSample, Fault, Kind, Observation, ObservationReason, OperatorName, Value
+from reprobundle.bundle.model.audit import (
+    ErrorSample,
+    Fault,
+    Kind,
+    LaunchFault,
+    Observation,
+    ObservationReason,
+    OperatorName,
+    Value,
+)
 from reprobundle.bundle.model.base import Count, DeviceType, Layout, Place
 from reprobundle.bundle.model.collectives import Collective
 from reprobundle.bundle.model.compiler import Miscompile
@@ -206,6 +215,7 @@ class Observed(Event, frozen=True):
     gpu_index: Count = 0
     miscompile: Miscompile | None = None
     scripts: tuple[str, ...] = ()
+    launch: LaunchFault | None = None
 
     def observation(self, **more: Any) -> Observation:
         fields = msgspec.structs.asdict(self)

@@ -12,6 +12,7 @@ from .base.hooks import Function, instruments_off, wrap
 from .base.log import Log
 from .base.plan import ChangeKind, Plan
 from .compiling import following
+from .kernels import own_compiles
 from .ranks import rendezvous, whereabouts
 from .recording.modules import ModuleRecorder
 from .recording.results import ResultRecorder
@@ -46,6 +47,7 @@ def install(plan: Plan, log: Log) -> None:
     steps.install()
     intercepts = plan.observes_operators or any(plan.has(kind) for kind in _OPERATOR_CHANGES)
     following.install(plan, log, eager=intercepts or plan.instrument != "none" or plan.has("eager"))
+    own_compiles.install()
     changes.apply(plan)
 
     def start_intercepting() -> None:

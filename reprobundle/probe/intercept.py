@@ -16,6 +16,7 @@ from .base import switches
 from .base.hooks import Function, enter_everywhere, instruments_off, wrap
 from .base.log import Log
 from .base.plan import Plan
+from .kernels import subclasses
 from .kernels.context import KernelContext
 from .kernels.custom import CustomOperators
 from .kernels.graphs.replays import Graphs
@@ -52,6 +53,7 @@ def install(plan: Plan, log: Log, recorder: ResultRecorder) -> None:
         wrap(torch.cuda, "set_stream", interceptor.on_new_stream)
     launches.install(interceptor.kernels)
     holders.install(interceptor.kernels)
+    subclasses.install()
     Graphs(interceptor.kernels).install()
     if plan.instrument == "audit" or plan.has("replace"):
         for name in MUTATING_COMPOSITES:

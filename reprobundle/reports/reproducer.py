@@ -55,7 +55,10 @@ def pytest_for(reproducer: Reproducer) -> str:
     else:
         tolerance = f"rtol=0, atol={reproducer.expectation.tolerance!r}, equal_nan=True"
         body = _compared(reproducer, _is_right(reproducer.expectation))
-        body.append(f"torch.testing.assert_close(actual, expected, {tolerance})")
+        wide = (
+            ".float()" if reproducer.expectation.expected.dtype.startswith("float8") else ""
+        )  # torch takes no tolerance
+        body.append(f"torch.testing.assert_close(actual{wide}, expected{wide}, {tolerance})")
     lines += ["", ""]
     if skips:
         lines.append(f'@pytest.mark.skipif(not torch.cuda.is_available(), reason="{_NO_GPU}")')

@@ -202,7 +202,7 @@ def test_a_mount_that_goes_while_a_run_is_confined_costs_neither_the_run_nor_its
         pytest.skip("this system does not offer namespace")
     (scratch := tmp_path / "scratch").mkdir()
     source = f"""if True:
-        from reprobundle.runtimes.local import confine
+        from reprobundle.probe.system import confine
         confine._fit_for_overlays = lambda mounts: ["{tmp_path}/gone"]
         confine._overlay = lambda folder, layer: None
         touch = ["/bin/sh", "-c", "touch {scratch}/in {tmp_path}/out"]

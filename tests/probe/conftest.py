@@ -65,7 +65,7 @@ def probe(tmp_path):
     folder = tmp_path / "project"
     folder.mkdir()
 
-    def run(source=None, **plan):
+    def run(source=None, simulated_gpu=False, **plan):
         if source is not None:
             (folder / "script.py").write_text(textwrap.dedent(source).lstrip("\n"))
             plan["script"] = "script.py"
@@ -77,6 +77,8 @@ def probe(tmp_path):
         with tempfile.TemporaryDirectory() as temporary:
             variables = {**os.environ, "CUDA_VISIBLE_DEVICES": "-1", "TMPDIR": temporary, "OMP_NUM_THREADS": "1"}
             variables.pop("PYTHONPATH", None)
+            if simulated_gpu:
+                variables.update(CUDA_VISIBLE_DEVICES="", PYTHONPATH=str(PROBE.parents[2] / "tests/simulated_gpu"))
             return ProbeRun(subprocess.run(command, cwd=folder, env=variables, capture_output=True, text=True), out)
 
     run.folder = folder

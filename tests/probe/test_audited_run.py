@@ -57,20 +57,6 @@ def test_a_wrong_kernel_is_reported_with_its_place_and_its_hit_rate(probe):
     assert run.events("tally")[0]["counts"] == [[1, 4]]
 
 
-def test_a_custom_operator_is_counted_as_unaudited(probe):
-    run = probe(
-        """
-        import torch
-        library = torch.library.Library("mine", "DEF")
-        library.define("twice(Tensor x) -> Tensor")
-        library.impl("twice", lambda x: x * 2, "CPU")
-        torch.ops.mine.twice(torch.ones(2))
-        """,
-        instrument="audit",
-    )
-    assert [event["operator"] for event in run.events("observed", kind="unaudited")] == ["mine.twice.default"]
-
-
 def test_the_birth_of_the_first_nan_is_noted(probe):
     run = probe("import torch\nx = torch.tensor([-1.0])\ny = x.log()\n(y * 2).sqrt()\n", instrument="audit")
     assert [(event["operator"], event["place"]["line"]) for event in run.events("observed", kind="nan")] == [

@@ -47,6 +47,7 @@ LowPrecision = Literal[
     "underflow",
     "one_pass_variance",
     "statistic_overflows",
+    "short_accumulator",
 ]
 LaunchReason = Literal["stray_load", "stray_store", "race", "tuning"]
 ObservationReason = Literal[

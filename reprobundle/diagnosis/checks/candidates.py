@@ -73,6 +73,7 @@ def _low_precision(call: Observation, both: tuple[Setup, ...], gpus: tuple[Setup
         "underflow": (Hazard.UNDERFLOW, Change("float32"), both),
         "one_pass_variance": (Hazard.ONE_PASS_VARIANCE, replacement, both),
         "statistic_overflows": (Hazard.STATISTIC_OVERFLOWS, replacement, both),
+        "short_accumulator": (Hazard.SHORT_ACCUMULATOR, replacement, both),
     }.get(call.reason or "", (Hazard.SIXTEEN_BITS, Change("float32"), both))
     return Candidate("precision", hazard, change, setups, call)
 

@@ -8,6 +8,7 @@ from reprobundle.diagnosis.reasons.base import Reason
 from reprobundle.diagnosis.reasons.caveats import MarginalFault
 from reprobundle.diagnosis.reasons.defects import ClaimedKernel, Effect, FirstNan, WrongKernel
 from reprobundle.diagnosis.reasons.differences import Cure
+from reprobundle.diagnosis.reasons.launches import with_launch
 from reprobundle.diagnosis.runs.audit import Suspect, is_marginal
 from reprobundle.diagnosis.runs.store import NotRunError
 from reprobundle.diagnosis.state import DiagnosisState
@@ -47,7 +48,7 @@ def _accusation(state: DiagnosisState, suspect: Suspect) -> Reason:
     blamed = blamed or ({suspect.setup.device} if borne_out else set())
     side: Blame | None = "both" if len(blamed) == 2 else next(iter(blamed), None)
     call, fault = checked[0]
-    return WrongKernel(
+    reason = WrongKernel(
         side=side,
         call=call,
         fault=fault,
@@ -56,6 +57,7 @@ def _accusation(state: DiagnosisState, suspect: Suspect) -> Reason:
         workaround=_workaround(suspect, call),
         ranks=tuple(sorted({each.rank for each in suspect.faults if each.rank is not None})),
     )
+    return with_launch(reason)
 
 
 def _workaround(suspect: Suspect, call: Observation) -> Change | None:

@@ -38,6 +38,7 @@ class Hazard(enum.Enum):
     UNDERFLOW = enum.auto()
     ONE_PASS_VARIANCE = enum.auto()
     STATISTIC_OVERFLOWS = enum.auto()
+    SHORT_ACCUMULATOR = enum.auto()
 
 
 @dataclass(frozen=True, kw_only=True)

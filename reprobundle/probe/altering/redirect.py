@@ -15,6 +15,7 @@ from torch.overrides import TorchFunctionMode
 
 from ..base.hooks import Function, after_import, is_traced, wrap
 from ..base.places import frames, is_user_file
+from ..kernels.triton import without_gpu
 from ..ops.function_modes import enter_transparent_mode
 from ..ops.tensors import StorageNotes, is_plain
 from . import redirect_ranks
@@ -48,6 +49,7 @@ def install(claim_gpu: bool, ranks: int) -> None:
     """With `claim_gpu`, the script itself is told that there is a GPU, for those that refuse to run without one."""
     _stand_in_for_cuda(claim_gpu, ranks)
     redirect_ranks.install(ranks)
+    without_gpu.install()
     use_cpu_generators()
     _redirect_autocast()
     _redirect_loading()

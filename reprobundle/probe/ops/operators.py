@@ -72,7 +72,7 @@ def describe(overload: Any) -> Operator:
     parameters = tuple(schema.arguments)
     outs = [p.name for p in parameters if p.alias_info and p.alias_info.is_write and p.kwarg_only]
     written = [p.name for p in parameters if p.alias_info and p.alias_info.is_write]
-    if outs:
+    if outs and not rule.fills_out:
         rule = replace(rule, reference=None)  # written references return their results, and fill no `out`
     if rule.keeps_statistics:
         # Batch norm's schemas do not admit that it updates these.

@@ -6,6 +6,7 @@ import contextlib
 import io
 import os
 import sys
+import threading
 from typing import Callable
 
 _used_before_fork = 0
@@ -16,6 +17,14 @@ def count_as_used(most_bytes: int) -> None:
     global _used_before_fork
     _used_before_fork = most_bytes
 
+
+class _OwnFork(threading.local):
+    """The probe's own forks are no processes of the run."""
+
+    is_under_way = False
+
+
+own_fork = _OwnFork()
 
 if sys.platform == "win32":
     from . import win32
@@ -41,7 +50,12 @@ else:
     import resource
 
     START_METHOD = "fork"
-    at_fork = os.register_at_fork
+
+    def at_fork(**actions: Callable[[], object]) -> None:
+        def unless_own(action: Callable[[], object]) -> Callable[[], object]:
+            return lambda: own_fork.is_under_way or action()
+
+        os.register_at_fork(**{when: unless_own(action) for when, action in actions.items()})
 
     def limit_memory(most_bytes: int) -> None:
         soft, hard = resource.getrlimit(resource.RLIMIT_DATA)

@@ -48,7 +48,7 @@ _SIDES = {"both": "on both devices", "gpu": "on the GPU", "cpu": "on the CPU", N
 # What each reference is called in a summary, and how a proof describes it.
 _REFERENCES: dict[Reference, tuple[str, str]] = {
     "float64": ("the reference", "the same call in float64"),
-    "interpreter": ("Triton's interpreter", "the same launch in Triton's interpreter"),
+    "interpreter": ("the interpreter", "the same launch, interpreted on the CPU"),
     "cpu_path": ("its CPU path", "its own implementation for the CPU"),
     "cpu_run": ("the CPU's module", "the module that the CPU's run has in the same place, with equal weights"),
     "afresh": ("the reference", "the same work run afresh"),
@@ -157,8 +157,12 @@ def _proof_of_fault(reason: WrongKernel) -> str:
         f"The reference agrees with {witness}." if witness else "Nothing independent says which of the two is right.",
     ]
     if reason.effect:
-        sentences.append(describe_cure(reason.effect) if isinstance(reason.effect, Cure) else _EFFECTS[reason.effect])
+        sentences.append(describe_effect(reason.effect))
     return " ".join(sentences)
+
+
+def describe_effect(effect: Effect | Cure) -> str:
+    return describe_cure(effect) if isinstance(effect, Cure) else _EFFECTS[effect]
 
 
 @text_of.register

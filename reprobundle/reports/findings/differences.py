@@ -81,6 +81,10 @@ _HAZARDS = {
         "mean is far from zero.",
         "Centre its input first, or set torch.backends.cudnn.enabled to False.",
     ),
+    Hazard.SHORT_ACCUMULATOR: (
+        "{operator} adds its 8-bit products up in fewer bits than float32 has, as the GPU's matrix units do.",
+        "Not a bug. Pass use_fast_accum=False, or compare with a tolerance.",
+    ),
     Hazard.STATISTIC_OVERFLOWS: (
         "{operator} overflows on the way to a result that would fit, on one of the devices.",
         "Scale its input down first, or compute it in float64.",

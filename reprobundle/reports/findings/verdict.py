@@ -10,7 +10,17 @@ from reprobundle.bundle.model.verdict import ComparisonRecord, Finding, Verdict
 from reprobundle.diagnosis.reasons.base import ComparedRuns, Detail, Diagnosis, Reason
 from reprobundle.environment.stated import gpus_of
 from reprobundle.reports.experiments import describe_experiment
-from reprobundle.reports.findings import compiler, defects, differences, graphs, nonfinite, obstacles, ranks, servers  # noqa: F401  # they register texts
+from reprobundle.reports.findings import (  # noqa: F401  # they register texts
+    compiler,
+    defects,
+    differences,
+    graphs,
+    launches,
+    nonfinite,
+    obstacles,
+    ranks,
+    servers,
+)
 from reprobundle.reports.findings.caveats import note_on
 from reprobundle.reports.findings.phrases import capitalised, describe_difference, text_of
 from reprobundle.reports.findings.symptoms import describe_symptom, to_paste
