@@ -43,17 +43,21 @@ def _accusation(state: DiagnosisState, suspect: Suspect) -> Reason:
     checked = [(call, call.fault) for call in suspect.faults if call.fault]
     if not checked:
         return ClaimedKernel(call=suspect.faults[0])
-    borne_out = suspect.operator in state.borne_out
+    witness = state.subject if suspect.operator in state.borne_out else None
+    effect = state.effects.get(suspect.operator)
+    if checked[0][1].against == "cpu_path" and isinstance(effect, Cure) and suspect.setup is state.subject:
+        # That path is plain PyTorch, and the reference's run took it with every operator audited.
+        witness = state.reference
     blamed = {call.device for call, fault in checked if fault.confirmed_by}
-    blamed = blamed or ({suspect.setup.device} if borne_out else set())
+    blamed = blamed or ({suspect.setup.device} if witness else set())
     side: Blame | None = "both" if len(blamed) == 2 else next(iter(blamed), None)
     call, fault = checked[0]
     reason = WrongKernel(
         side=side,
         call=call,
         fault=fault,
-        effect=state.effects.get(suspect.operator),
-        borne_out_by=state.subject if borne_out else None,
+        effect=effect,
+        borne_out_by=witness,
         workaround=_workaround(suspect, call),
         ranks=tuple(sorted({each.rank for each in suspect.faults if each.rank is not None})),
     )

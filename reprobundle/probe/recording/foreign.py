@@ -7,6 +7,7 @@ import functools
 import mmap
 import os
 import re
+from dataclasses import dataclass
 from typing import Any
 
 from ..base.access import file_events_off
@@ -23,10 +24,29 @@ _SEEN_FILES = re.compile(
 )
 
 
+@dataclass
+class Extensions:
+    """What the audit of holders has made of such kernels. A holder that it could not judge is noted by its name."""
+
+    are_watched: bool = False  # every tensor is checked for changes that no operator made
+    were_judged: bool = False
+    # Outside any holder: a pointer was taken or unset memory was read, and a tensor changed.
+    may_work_unjudged: bool = False
+    worked_unjudged: bool = False
+
+    def left_open(self, libraries: list[str]) -> list[str]:
+        if self.are_watched and self.were_judged and not self.may_work_unjudged:
+            return []
+        return libraries or ["native code"] * self.worked_unjudged
+
+
+extensions = Extensions()
+
+
 def install(log: Log) -> None:
     def loaded(final: bool) -> dict[str, Any] | None:
         names = loaded_owners()
-        return None if names is None else {"names": names}
+        return None if names is None else {"names": extensions.left_open(names)}
 
     log.add_total("foreign", loaded)
 

@@ -1,0 +1,91 @@
+"""A call of a module or an autograd Function, as it was before it ran."""
+
+from __future__ import annotations
+
+from collections import Counter
+from typing import Any, Dict
+
+import torch
+
+from ...ops.tensors import is_plain, storage_id, storage_of
+from .structure import Copier, Slot, UncopyableError
+
+Tensors = Dict[str, torch.Tensor]
+_SMALL_PARAMETER = 1 << 16
+
+
+def fingerprint(tensor: torch.Tensor) -> torch.Tensor:
+    """A checksum of all the memory behind it, left on its device."""
+    memory = torch.empty(0, dtype=torch.uint8, device=tensor.device).set_(storage_of(tensor))
+    words = len(memory) // 8 * 8
+    total = memory[:words].view(torch.int64).sum() if words else memory.sum()
+    return total + memory[words:].sum() if 0 < words < len(memory) else total
+
+
+def on_cpu(tensor: torch.Tensor) -> torch.Tensor:
+    return tensor.detach().to("cpu", copy=True)
+
+
+def size_of(tensors: Tensors) -> int:
+    return sum(tensor.numel() * tensor.element_size() for tensor in tensors.values())
+
+
+def autocast_dtype(device: str) -> torch.dtype | None:
+    if torch.__version__ >= (2, 4):
+        return torch.get_autocast_dtype(device) if torch.is_autocast_enabled(device) else None
+    if device == "cpu":
+        return torch.get_autocast_cpu_dtype() if torch.is_autocast_cpu_enabled() else None
+    return torch.get_autocast_gpu_dtype() if torch.is_autocast_enabled() else None
+
+
+class Snapshot:
+    """`parts` are the holder as `self`, and its `args` and `kwargs`. A tensor's name is its path from one of those.
+
+    Up to `room` bytes are copied now. Weights and the rest stay where they are, with a checksum, until they are needed.
+    """
+
+    def __init__(self, parts: dict[str, Any], room: int, device: str = "cuda") -> None:
+        live: Tensors = {}
+
+        def set_aside(name: str, tensor: torch.Tensor) -> Slot:
+            live[name] = tensor
+            return Slot(name)
+
+        copier = Copier(set_aside)
+        self._parts = copier.copy(parts)
+        if self._parts["self"] is parts["self"] and isinstance(parts["self"], torch.nn.Module):
+            raise UncopyableError("it cannot be copied")
+        if not all(map(is_plain, live.values())):
+            raise UncopyableError("it takes a tensor that is not an ordinary dense one")
+        self.settings, self.modules, self.has_hooks = copier.settings, copier.modules, copier.met_hooks
+        self.size = size_of(live)
+        self.with_grad = torch.is_grad_enabled()
+        self.autocast = autocast_dtype(device)
+        self.differentiable = {name for name, tensor in live.items() if tensor.requires_grad}
+        self.parameters = {name for name, tensor in live.items() if isinstance(tensor, torch.nn.Parameter)}
+        users = Counter(storage_id(tensor) for tensor in live.values())
+        self.overlapping = {name for name, tensor in live.items() if users[storage_id(tensor)] > 1}
+        self._copies: Tensors = {}
+        self._left: dict[str, tuple[torch.Tensor, torch.Tensor]] = {}
+        for name, tensor in sorted(live.items(), key=lambda each: each[0].startswith("self.")):
+            size = tensor.numel() * tensor.element_size()
+            if size <= room and not (name in self.parameters and size > _SMALL_PARAMETER):
+                self._copies[name] = on_cpu(tensor)
+                room -= size
+            else:
+                self._left[name] = tensor.detach(), fingerprint(tensor)
+        # For the caller to take at once, since they would keep the script's graph alive.
+        self.live = live
+
+    def tensors(self) -> Tensors:
+        """On the CPU, and not to be changed."""
+        if any(not torch.equal(fingerprint(tensor), before) for tensor, before in self._left.values()):
+            raise UncopyableError("it changes a tensor that is too large to copy")
+        return {**self._copies, **{name: on_cpu(tensor) for name, (tensor, _) in self._left.items()}}
+
+    def is_left(self, name: str, tensor: torch.Tensor) -> bool:
+        """Whether this very tensor was not copied."""
+        return name in self._left and storage_id(self._left[name][0]) == storage_id(tensor)
+
+    def parts_with(self, tensors: Tensors) -> dict[str, Any]:
+        return Copier(lambda _, slot: tensors[slot.name]).copy(self._parts)
