@@ -78,7 +78,7 @@ class AgainstCpuPath:
         self._schedule.holders.add(call.kind)
         if snapshot and snapshot.size > _MOST_BYTES_AROUND and work.has_left_a_module:
             self._refusals[call.kind], snapshot = "it is too large", None
-        if self._ledger.gross_faults > call.forward.faults_before:
+        if self._holds_a_fault(call.forward):
             return self._give_up(work, _BESIDE_A_FAULT)
         if snapshot is None:
             return self._pass_up(call, work, call.obstacle or _SKIPPED)
@@ -99,6 +99,10 @@ class AgainstCpuPath:
         if outcome.kind == "right" or self._replaced:
             self._follow(call, after, work)
         return None
+
+    def _holds_a_fault(self, running: Pass) -> bool:
+        self._ledger.catch_up()
+        return self._ledger.gross_faults > running.faults_before
 
     def _is_replaced(self, work: Work, name: str) -> bool:
         return bool(work) and not self._replaced.isdisjoint([name, *work.kernels, *work.holders])
@@ -141,7 +145,7 @@ class AgainstCpuPath:
         own.extensions = Counter([next(iter(both.holders))] * own.has_extension)
         if not self._is_audit or cotangents == {}:
             return
-        if self._ledger.gross_faults > running.faults_before:
+        if self._holds_a_fault(running):
             self._give_up(own, _BESIDE_A_FAULT)
         elif cotangents is None or not found:
             self._give_up(own, _UNFOLLOWED)

@@ -185,7 +185,7 @@ def _restorer(value: Any) -> Callable[[], None] | None:
     def reset() -> None:
         for name, before in attributes.items():
             if vars(value).get(name) is not before:
-                (type if isinstance(value, type) else object).__setattr__(value, name, before)  # type: ignore[arg-type]
+                (type if isinstance(value, type) else object).__setattr__(value, name, before)
 
     return reset
 

@@ -82,14 +82,14 @@ class Backward:
         for position, node in enumerate(nodes):
             routes: list[str | Port | None] = []
             for following, number in node.next_functions:
-                name = None if following is None else name_of(following, number)
-                if name is None and is_inside(following):
+                target = None if following is None else name_of(following, number)
+                if target is None and is_inside(following):
                     if following not in positions:
                         positions[following] = len(nodes)
                         nodes.append(following)
                     routes.append((positions[following], number))
                 else:
-                    routes.append(name)
+                    routes.append(target)
                 # Autocast casts a weight once, for all the calls that use it.
                 if casts_are_cached and following is not None and following.name() == "ToCopyBackward0":
                     shared |= {name_of(*each) for each in following.next_functions if hasattr(each[0], "variable")}

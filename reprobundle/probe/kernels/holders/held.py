@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from collections import Counter
 from dataclasses import dataclass, field
-from typing import Any, Hashable, Protocol
+from typing import Any, Protocol
 
 import torch
 
@@ -88,7 +88,7 @@ class HeldCall:
         return {"self": self.holder, "args": self.args, "kwargs": self.kwargs}
 
     @property
-    def kind(self) -> Hashable:
+    def kind(self) -> Any:
         """Calls of one kind run the same code. Libraries also patch single modules."""
         if not self.is_module:
             return self.holder

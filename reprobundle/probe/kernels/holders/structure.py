@@ -96,7 +96,8 @@ class Copier:
                 vars(blank)[key] = self.copy(
                     item, name if is_module and key in _TABLES_OF_A_MODULE else f"{name}.{key}"
                 )
-        for slot in _slots_of(type(value)):
+        kind: Any = type(value)
+        for slot in _slots_of(kind):
             try:
                 slot.__set__(blank, self.copy(slot.__get__(value), f"{name}.{slot.__name__}"))
             except AttributeError:  # it is unset
