@@ -86,6 +86,49 @@ def batch_norm_backward(input: Tensor, grad_output: Tensor, weight: Tensor, epsi
     return centred * _per_channel(weight * inverse_std, input), grad_weight, grad_bias
 
 
+# SyncBatchNorm is made of the next five, which only a GPU has.
+@defines("batch_norm_stats")
+def own_statistics(input: Tensor, eps: float) -> tuple[Tensor, Tensor]:
+    mean, variance, _ = _statistics(input, None)
+    return mean, (variance + eps).rsqrt()
+
+
+@defines("batch_norm_gather_stats_with_counts")
+def joined_statistics(mean: Tensor, invstd: Tensor, counts: Tensor, momentum: float, eps: float, **rest: Any) -> Any:
+    """Each row of `mean` and `invstd` is one rank's."""
+    present = counts > 0
+    mean, invstd, total = mean[present], invstd[present], counts.sum()
+    shares = counts[present, None] / total
+    joined = (mean * shares).sum(0)
+    variance = ((invstd**-2 - eps + (mean - joined).square()) * shares).sum(0)
+    for name, current in (("running_mean", joined), ("running_var", variance * total / (total - 1))):
+        if rest[name] is not None:
+            rest[name].copy_(rest[name] * (1 - momentum) + current * momentum)
+    return joined, (variance + eps).rsqrt()
+
+
+@defines("batch_norm_elemt")
+def normalised_by(input: Tensor, weight: Any, bias: Any, mean: Tensor, invstd: Tensor, eps: float) -> Tensor:
+    output = (input - _per_channel(mean, input)) * _per_channel(invstd if weight is None else invstd * weight, input)
+    return output if bias is None else output + _per_channel(bias, input)
+
+
+@defines("batch_norm_backward_reduce")
+def gradient_sums(grad_out: Tensor, input: Tensor, mean: Tensor, invstd: Tensor, **wanted: Any) -> Any:
+    others = [0, *range(2, input.dim())]
+    plain, centred = grad_out.sum(others), (grad_out * (input - _per_channel(mean, input))).sum(others)
+    sums = (plain, "input_g"), (centred, "input_g"), (centred * invstd, "weight_g"), (plain, "bias_g")
+    return tuple(each if wanted[switch] else None for each, switch in sums)
+
+
+@defines("batch_norm_backward_elemt")
+def gradient_from_sums(grad_out: Tensor, input: Tensor, mean: Tensor, invstd: Tensor, weight: Any, **sums: Any) -> Any:
+    count = sums["count"].sum()
+    slope = _per_channel(sums["sum_dy_xmu"] / count * invstd.square(), input)
+    centred = grad_out - _per_channel(sums["sum_dy"] / count, input) - (input - _per_channel(mean, input)) * slope
+    return centred * _per_channel(invstd if weight is None else invstd * weight, input)
+
+
 def _native_batch_norm(*arguments: Any) -> tuple[Tensor, ...]:
     training = arguments[5]
     return torch.native_batch_norm(*arguments)[: 3 if training else 1]

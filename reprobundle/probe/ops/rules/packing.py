@@ -29,10 +29,24 @@ def unswizzled(scales: Tensor, rows: int, columns: int) -> Tensor:
 
 def four_bit_integers(packed: Tensor, architecture: str) -> Tensor:
     """The [outputs, inputs] matrix in NVIDIA's tiles, where a warp holds 8 outputs and each thread 8 inputs a word."""
-    if not architecture.startswith("sm_") or packed.dim() != 4:
-        raise NoReferenceError("its weights are packed in a layout that depends on the chip")
+    _check_nvidia(architecture)
     shifts = torch.arange(0, 32, 4, dtype=packed.dtype, device=packed.device)
     values = (packed[..., None] >> shifts) & 15
     # Row tile, column tile, row, thread of that row, word, second of a pair, eighth of the word's 32 columns.
     values = values.unflatten(2, (8, 4)).unflatten(-1, (2, 4))
     return values.permute(0, 2, 1, 4, 6, 3, 5).flatten(2).flatten(0, 1)
+
+
+def in_tiles(pairs: Tensor, inner_tiles: int, architecture: str) -> Tensor:
+    """The reverse of `four_bit_integers`, from bytes that hold two neighbours of a row, the first in the high half."""
+    _check_nvidia(architecture)
+    if pairs.dtype != torch.uint8 or len(pairs) % 8:
+        raise NoReferenceError("its weights do not fill whole tiles")
+    values = torch.stack([pairs >> 4, pairs & 15], -1).long().reshape(len(pairs) // 8, 8, -1, inner_tiles // 2, 4, 4, 2)
+    words = values.permute(0, 2, 1, 5, 3, 6, 4).flatten(-2).flatten(2, 3)
+    return (words << torch.arange(0, 32, 4, device=pairs.device)).sum(-1).int()
+
+
+def _check_nvidia(architecture: str) -> None:
+    if not architecture.startswith("sm_"):
+        raise NoReferenceError("its weights are packed in a layout that depends on the chip")

@@ -38,3 +38,9 @@ declare("addr", OperatorRule(Kind.PRODUCTS))
 @stands_for("aten.mm.dtype", "aten.bmm.dtype")
 def product_into_dtype(self: Tensor, mat2: Tensor, out_dtype: torch.dtype) -> Tensor:
     return self @ mat2
+
+
+@stands_for("aten.addmm.dtype", "aten.baddbmm.dtype")
+def sum_into_dtype(self: Tensor, beta: float, alpha: float, out_dtype: torch.dtype, **factors: Tensor) -> Tensor:
+    left, right = factors.values()
+    return left @ right * alpha + (self * beta if beta else 0)

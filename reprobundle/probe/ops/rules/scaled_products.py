@@ -11,7 +11,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from .packing import blocks_in, four_bit_floats, four_bit_integers, unswizzled
+from .packing import blocks_in, four_bit_floats, four_bit_integers, in_tiles, unswizzled
 from .rule import PACKED_FLOATS, CallLike, Kind, NoReferenceError, OperatorRule, Reading
 from .table import declare, defines
 
@@ -122,6 +122,17 @@ declare("_scaled_mm", replace(_EIGHT_BIT, reference_arguments=_scaled_factors, o
 declare("_scaled_mm_v2", replace(_EIGHT_BIT, reference_arguments=_factors_by_recipe))
 declare("_weight_int8pack_mm", replace(_PRODUCT, reference_arguments=_eight_bit_weights))
 declare("_weight_int4pack_mm", replace(_PRODUCT, reference_arguments=_four_bit_weights))
+
+
+@defines("aten._convert_weight_to_int4pack.default")
+def packed_weights(self: Tensor, architecture: str, **sizes: int) -> Tensor:
+    return in_tiles(self, sizes["innerKTiles"], architecture)
+
+
+declare(
+    "aten._convert_weight_to_int4pack.default",
+    OperatorRule(Kind.EXACT, reference_arguments=lambda call, wide: {"architecture": call.architecture}),
+)
 
 
 @defines("_int_mm")
