@@ -72,8 +72,8 @@ class HigherOrderOperators:
             outputs = outputs_of(operator, {}, returned)
             # It stays on its device, where the tensors that its functions capture are.
             architecture = after_call(operator, call_site.arguments, {}, {}).architecture
-            detached = map_tensors(torch.Tensor.detach, (call_site.arguments, outputs))
-            call = with_relaxation(Call(operator, *detached, architecture))
+            arguments, results = map_tensors(torch.Tensor.detach, (call_site.arguments, outputs))
+            call = with_relaxation(Call(operator, arguments, results, architecture))
             judgement = self._worker.do(lambda: judge(call)) if is_due else judgement
             if context.replaces(call_site):
                 for output, values in self._worker.do(lambda: attempt(lambda: _on_host(evaluate(call)))).items():
