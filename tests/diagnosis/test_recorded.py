@@ -17,7 +17,7 @@ from reprobundle.replay.session import without_running
 
 EXPECTED = {
     name: case
-    for folder in ("cases", "field", "rules")
+    for folder in ("cases", "field", "reports", "rules")
     for name, case in json.loads((REPOSITORY / "benchmarks" / folder / "expected.json").read_text()).items()
 }
 # The operator in the recording of each case that leaves it open. Any other such case must name none.
@@ -28,6 +28,8 @@ OPERATORS = {
     "diverging_training": "aten.native_batch_norm.default",
     "eight_bit_overflow": "aten._to_copy.default",
     "gated_half_decoder": "aten.convolution.default",
+    "graph_with_position": "aten.select.int",
+    "side_stream_prefetch": "aten.mean.default",
     "half_decoder_image": "aten.convolution.default",
     "small_gradient_convolution": "aten.convolution_backward.default",
     "log_exp_round_trip_to_int": "aten._to_copy.default",
@@ -36,6 +38,7 @@ OPERATORS = {
     "resnet_training_step": "aten.convolution.default",
     "seeded_mlp_training_forward": "aten.native_dropout.default",
 }
+GPU_ONLY = ("late_nan", "large_llama_reply", "graph_decode_steps", "graph_with_position")
 POOLING = RECORDED / "avg_pool_channels_last_grad.zip"
 
 
@@ -79,7 +82,7 @@ def test_the_expected_cause_is_reached_again(tmp_path, bundle):
         assert verdict.operator == OPERATORS.get(bundle.stem)
     assert expected["sides"] is None or verdict.side in expected["sides"]
     assert expected.get("module", "") in (verdict.findings[0].module or "")
-    assert verdict.basis == ("gpu-only" if bundle.stem in ("late_nan", "large_llama_reply") else "recorded")
+    assert verdict.basis == ("gpu-only" if bundle.stem in GPU_ONLY else "recorded")
     assert verdict.recorded_gpu and verdict.reproduced is None
 
 

@@ -58,7 +58,8 @@ def non_numeric_failure(recording: Recording) -> Failure | None:
     if is_internal_assertion(ending):  # torch also uses one to turn down a form that a device lacks
         possible = [Failure.OUT_OF_MEMORY, Failure.NOT_IMPLEMENTED]
     elif _DEVICE_FAULT.search(ending.message):  # such messages end in advice that mentions all sorts of things
-        possible = [Failure.OUT_OF_MEMORY]
+        # A CPU run has no GPU that could fail, so there the fault is that it asked for one.
+        possible = [Failure.OUT_OF_MEMORY, *[Failure.NEEDS_GPU] * (recording.run.experiment.device == "cpu")]
     elif recording.run.experiment.device == "gpu":
         possible.remove(Failure.NEEDS_GPU)
     return next((each for each in possible if re.search(_PATTERNS[each], f"{ending.error}: {ending.message}")), None)
