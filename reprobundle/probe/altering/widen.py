@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch.overrides import TorchFunctionMode
 
-from ..base.hooks import Function, instruments_off, wrap
+from ..base.hooks import Function, instruments_off, is_traced, wrap
 from ..ops.function_modes import enter_transparent_mode
 from ..ops.tensors import HALF_TYPES, map_tensors
 
@@ -39,7 +39,7 @@ class _Widen(TorchFunctionMode):
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
         name = getattr(func, "__name__", "")
-        if instruments_off or name in _UNTOUCHED:
+        if name in _UNTOUCHED or (not is_traced() and instruments_off):
             return func(*args, **kwargs)
         if _CASTS.get(name) in self._wider:
             return args[0].to(self._wider[_CASTS[name]], **kwargs)
