@@ -137,6 +137,15 @@ def test_a_short_accumulator_may_span_the_whole_sum_only_if_the_call_asks():
     assert judge(replace(call, architecture="cpu")).kind == "wrong"
 
 
+def test_a_running_total_that_rises_and_comes_down_loses_more_than_the_result_shows():
+    left, right = normal(8, 2048).abs(), normal(8, 2048).abs() * torch.linspace(1, -1, 2048).sign()
+    factors = left.to(torch.float8_e4m3fn), right.to(torch.float8_e4m3fn).T
+    call = called(
+        aten._scaled_mm.default, *factors, ONE, ONE, use_fast_accum=True, returned=truncating_product(*factors)
+    )
+    assert judge(call).low_precision == labels.SHORT_ACCUMULATOR
+
+
 def test_an_out_form_has_the_same_definition():
     left, out = eight_bits(16, 32), torch.zeros(16, 16)
     assert_judged_both_ways(called(aten._scaled_mm.out, left, left.T, ONE, ONE * 2, out_dtype=out.dtype, out=out))

@@ -17,16 +17,13 @@ from .. import labels
 from ..call import Call
 from ..labels import Loss
 from ..reference import evaluate, evaluate_on
-from . import noise
+from . import noise, truncation
 from .overflow import working_range
 
 FLOAT32_EPS = 2.0**-23
 # The reference is no better than a float64 kernel, so those are held to 256 times their epsilon.
 FLOAT64_EPS = 2.0**-44
 TF32_EPS = 2.0**-10
-# Ada and Hopper keep 13 bits after the point as they add 8-bit products. Unless the call asks for fast accumulation,
-# they move the total to float32 after this many terms.
-SHORT_ACCUMULATOR_EPS, SHORT_CHAIN = 2.0**-13, 128
 
 ELEMENTWISE_ULPS = 16
 APPROXIMATED_ULPS = 256
@@ -171,7 +168,11 @@ class Bounds:
         yield allowed, None
 
         if self._rule.truncates_terms and self._call.architecture != "cpu":
-            allowed = allowed + self._truncation_error(name, size, terms)
+            total = _finite(self._squares[name].abs()).sqrt() + size
+            surplus = _finite(evaluate_on(self._call, torch.sign)[name].abs())
+            steady = truncation.of_a_steady_sum(self._call, total, surplus, terms)
+            yield allowed + steady, labels.SHORT_ACCUMULATOR
+            allowed = allowed + torch.maximum(steady, truncation.of_any_sum(self._call))
             yield allowed, labels.SHORT_ACCUMULATOR
 
         # A GPU's plain sums keep their totals in float32, so narrow inputs lose nothing before the output rounds.
@@ -203,13 +204,6 @@ class Bounds:
             tiny = torch.finfo(self._call.narrowest).tiny
             normal = evaluate_on(self._call, lambda values: values.abs() * (values.abs() >= tiny))[name]
             yield allowed + _finite(magnitude - normal) + tiny, labels.FLUSHED_DENORMALS
-
-    def _truncation_error(self, name: str, size: torch.Tensor, terms: torch.Tensor) -> torch.Tensor:
-        """Each term loses up to a last place of the running total, towards zero, so opposite signs cancel."""
-        chain = terms if self._call.arguments.get("use_fast_accum") else terms.clamp(max=SHORT_CHAIN)
-        surplus = _finite(evaluate_on(self._call, torch.sign)[name].abs())
-        total = _finite(self._squares[name].abs()).sqrt() + size
-        return SHORT_ACCUMULATOR_EPS * total * (2 * chain.sqrt() + surplus * chain / terms)
 
     def _adds_image_by_image(self, name: str) -> bool:
         """Some of MIOpen's solvers add one matrix product for each image into the 16-bit weight gradient."""
