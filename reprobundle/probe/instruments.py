@@ -46,7 +46,7 @@ def install(plan: Plan, log: Log) -> None:
     steps = Steps(log)
     steps.install()
     intercepts = plan.observes_operators or any(plan.has(kind) for kind in _OPERATOR_CHANGES)
-    following.install(plan, log, eager=intercepts or plan.instrument != "none" or plan.has("eager"))
+    following.install(plan, log, eager=intercepts or plan.instrument not in ("none", "compiled") or plan.has("eager"))
     own_compiles.install()
     changes.apply(plan)
 

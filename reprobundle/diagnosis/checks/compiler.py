@@ -1,15 +1,30 @@
-"""Whether torch.compile changes a script's results by more than rounding can."""
+"""Whether torch.compile changes a script's results by more than rounding can, and where it goes wrong."""
 
 import math
 from collections.abc import Iterator
 from dataclasses import replace
 
 from reprobundle.bundle.contents import Recording
-from reprobundle.bundle.model.runs import Change
+from reprobundle.bundle.model.runs import Change, Experiment
+from reprobundle.diagnosis.checks.compiled_graphs import (
+    DYNAMO_ALONE,
+    GraphAudit,
+    accuse_graph,
+    audit_graphs,
+    optional_run,
+)
 from reprobundle.diagnosis.comparing.results import Comparison, Difference, compare
 from reprobundle.diagnosis.reasons.base import Reason
 from reprobundle.diagnosis.reasons.caveats import Note
-from reprobundle.diagnosis.reasons.compiler import WrongCompiler
+from reprobundle.diagnosis.reasons.compiler import (
+    GraphsJudged,
+    OtherDraws,
+    SoundGraphs,
+    UnprovedGraph,
+    WrongCompiler,
+    WrongGraph,
+    WrongTrace,
+)
 from reprobundle.diagnosis.reasons.differences import CompiledDraws, CompiledRounding
 from reprobundle.diagnosis.runs.audit import Audit
 from reprobundle.diagnosis.runs.endings import non_numeric_failure
@@ -21,43 +36,115 @@ _NOISE_FACTOR = 30
 _JITTERS_FOR_FLOATS = 2
 # A near tie flips in about half of the jittered runs, so 8 miss one with a chance of 1 in 256.
 _JITTERS_FOR_CHOICES = 8
+# A fault may lie between graphs that are each right, so a larger gap is still held against random rounding.
+_LARGEST_GAP_THAT_GRAPHS_CLEAR = 0.05
+
+
+def spare_the_cpu(state: DiagnosisState) -> None:
+    """A CPU's compiles are slow, need a C++ compiler, and say nothing of the GPU's. Older bundles have only those."""
+    reference, subject = state.pair
+    if not state.first_runs[subject].run.compiled or (reference.device, subject.device) != ("cpu", "gpu"):
+        return
+    if not any(each.run.experiment == Experiment("cpu") for each in reference.store.recordings):
+        reference.settings.add(EAGER)
 
 
 def examine_compiler(state: DiagnosisState) -> None:
-    compiled = [audit for audit in state.audits.values() if audit.plain.run.compiled]
-    found = list(filter(None, (_compiled_against_eager(state, audit) for audit in compiled)))
+    compiled = [each for each in state.audits.values() if each.plain.run.compiled and EAGER not in each.setup.settings]
+    for audit in compiled:
+        audit.setup.expect(instrument="compiled")
+        audit.setup.expect(EAGER)
+    graphs = [audit_graphs(audit) for audit in compiled]
+    found = list(filter(None, (_examine(state, *each) for each in zip(compiled, graphs, strict=True))))
     wrong = [reason for reason in found if reason.cause == "compiler"]
     if wrong:
         state.add(replace(wrong[0], side="both") if len({each.side for each in wrong}) == 2 else wrong[0])
-    elif compiled:
-        state.caveats.append(Note.COMPILED_NOT_AUDITED)
-        state.compiling = found
+        return
+    for reason in found:
+        if reason.cause == "inconclusive":
+            state.add(reason)
+    state.compiling = [reason for reason in found if reason.cause != "inconclusive"]
+    for each in graphs:
+        state.caveats.append(
+            GraphsJudged(each.right, each.unjudged, each.draws) if each.right else Note.COMPILED_NOT_AUDITED
+        )
 
 
 def set_compiling_aside(state: DiagnosisState) -> None:
     """Where compiling is one innocent cause of the difference, the others are looked for in eager mode."""
-    if state.compiling and not compare(*state.plain_runs()).agree:
+    reference, subject = state.pair
+    if not (state.compiling or EAGER in reference.settings) or compare(*state.plain_runs()).agree:
+        return
+    # Where it is no cause at all, this still saves each later run its compiles.
+    if state.compiling or _is_no_cause(reference, subject):
         for reason in state.compiling:
             state.add(reason)
         for setup in state.setups:
             setup.settings.add(EAGER)
 
 
-def _compiled_against_eager(state: DiagnosisState, audit: Audit) -> Reason | None:
+def _is_no_cause(reference: Setup, subject: Setup) -> bool:
+    eager = subject.run(EAGER)
+    return compare(eager, subject.run()).agree and not compare(reference.run(), eager).agree
+
+
+def _examine(state: DiagnosisState, audit: Audit, graphs: GraphAudit) -> Reason | None:
+    if graphs.culprit:
+        accused = accuse_graph(state, audit.setup, graphs.culprit)
+        is_cured = isinstance(accused, WrongGraph) and accused.cure is not None
+        # A graph that Dynamo got wrong may contradict its own inputs, and each later stage then makes its own of it.
+        return accused if is_cured else _wrong_trace(state, audit.setup) or accused
+    if graphs.eager_is_wrong:
+        return None
+    reason = _compiled_against_eager(state, audit, graphs)
+    if graphs.unnamed and not (reason and reason.cause == "compiler"):
+        return UnprovedGraph(place=graphs.unnamed.place, setup=audit.setup, seen=graphs.unnamed, is_claim=False)
+    return reason
+
+
+def _compiled_against_eager(state: DiagnosisState, audit: Audit, graphs: GraphAudit) -> Reason | None:
     setup = audit.setup
     compiled, eager = setup.run(), setup.run(EAGER)
     comparison = state.compare(eager, compiled)
     if comparison.agree or not eager.finished or non_numeric_failure(compiled):
         return None
     place = comparison.differences[0].place
-    if compiled.finished and any(draw.device == setup.device for draw in audit.main.observed("random")):
+    draws = (
+        graphs.draws if graphs.saw_all else any(each.device == setup.device for each in audit.main.observed("random"))
+    )
+    if compiled.finished and draws:
         comparison = state.compare(eager, setup.run(Change("eager_draws")))
         if comparison.agree:
             return CompiledDraws(place=place)
+    by_dynamo = _dynamo_against_eager(state, setup)
+    is_cleared = graphs.all_right and by_dynamo is not None and by_dynamo.agree
+    if is_cleared and not draws and comparison.gap <= _LARGEST_GAP_THAT_GRAPHS_CLEAR:
+        return SoundGraphs(place=place, calls=graphs.right)
+    if in_dynamo := _wrong_trace(state, setup):
+        return in_dynamo
     wrong = _beyond_rounding(setup, eager, comparison)
     if wrong is None:
         return CompiledRounding(place=place)
+    if is_cleared and draws:
+        return OtherDraws(place=wrong.place, difference=wrong)
     return WrongCompiler(side=setup.device, place=wrong.place, setup=setup, difference=wrong)
+
+
+def _dynamo_against_eager(state: DiagnosisState, setup: Setup) -> Comparison | None:
+    eager, traced = setup.run(EAGER), optional_run(setup, DYNAMO_ALONE)
+    return state.compare(eager, traced) if traced and traced.finished and eager.finished else None
+
+
+def _wrong_trace(state: DiagnosisState, setup: Setup) -> Reason | None:
+    comparison = _dynamo_against_eager(state, setup)
+    difference = (
+        None if comparison is None or comparison.agree else _beyond_rounding(setup, setup.run(EAGER), comparison)
+    )
+    if difference is None:
+        return None
+    searched = optional_run(setup, DYNAMO_ALONE, instrument="compiled")
+    call = next(iter(searched.observed("miscompiled")), None) if searched else None
+    return WrongTrace(side=setup.device, call=call, place=difference.place, setup=setup, difference=difference)
 
 
 def _beyond_rounding(setup: Setup, eager: Recording, comparison: Comparison) -> Difference | None:

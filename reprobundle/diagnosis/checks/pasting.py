@@ -6,7 +6,7 @@ from reprobundle.bundle.model.runs import Change
 from reprobundle.diagnosis.checks.repeats import DETERMINISTIC
 from reprobundle.diagnosis.comparing.results import compare
 from reprobundle.diagnosis.reasons.base import Reason
-from reprobundle.diagnosis.reasons.compiler import WrongCompiler
+from reprobundle.diagnosis.reasons.compiler import WrongCompiler, WrongGraph, WrongTrace
 from reprobundle.diagnosis.reasons.defects import Crash, WrongKernel
 from reprobundle.diagnosis.reasons.differences import Nondeterminism, ProvedHazard, StreamRace
 from reprobundle.diagnosis.runs.setup import EAGER
@@ -24,7 +24,7 @@ _PASTED_FORMS = {
 
 def find_workaround(state: DiagnosisState) -> None:
     change = _remedy_for(min(state.reasons, key=lambda reason: reason.rank))
-    if change and change.kind in ("switch", "variable"):
+    if change and change.kind in ("switch", "variable", "compiler_setting"):
         state.workaround = [change]
     elif change in _PASTED_FORMS:
         setup = as_the_user_runs_it(state.subject)
@@ -40,7 +40,9 @@ def _remedy_for(lead: Reason) -> Change | None:
         return lead.workaround
     if isinstance(lead, (Crash, StreamRace)):
         return lead.cure
-    if isinstance(lead, WrongCompiler):
+    if isinstance(lead, WrongGraph):
+        return lead.cure or EAGER
+    if isinstance(lead, (WrongCompiler, WrongTrace)):
         return EAGER
     if isinstance(lead, Nondeterminism):
         return None if lead.refused else DETERMINISTIC

@@ -1,4 +1,4 @@
-"""Note that a script compiles, and turn that off where an experiment needs eager mode."""
+"""Note that a script compiles, and turn that off, change it or audit it, as the experiment needs."""
 
 from __future__ import annotations
 
@@ -9,6 +9,7 @@ import torch
 from ..base.hooks import Function, after_import, hide_from_dynamo, wrap
 from ..base.log import Log
 from ..base.plan import Plan
+from .settings import LINES
 
 
 def install(plan: Plan, log: Log, eager: bool) -> None:
@@ -16,6 +17,15 @@ def install(plan: Plan, log: Log, eager: bool) -> None:
         log.emit("compiled")
         return original(*args, **{**kwargs, "disable": True} if eager else kwargs)
 
+    def on_dynamo(dynamo: Any) -> None:
+        if plan.instrument == "compiled":
+            from . import auditing
+
+            auditing.install(plan, log)
+        hide_from_dynamo(dynamo)
+
     wrap(torch, "compile", compile_or_not)
     if hasattr(torch, "compile"):
-        after_import("torch._dynamo", hide_from_dynamo)
+        after_import("torch._dynamo", on_dynamo)
+    for name in plan.targets("compiler_setting"):
+        exec(LINES[name], {})
