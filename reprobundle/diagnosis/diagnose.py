@@ -138,6 +138,7 @@ CHECKS = (
     Check(unseen.find_other_processes, (subject_ran,)),
     Check(watch.find_bad_step, (work_is_seen,)),
     Check(alone.skip_slow_reference, (work_is_seen, has_reference)),
+    Check(compiler.spare_the_cpu, (work_is_seen, has_reference)),
     Check(first_runs.run_reference, (work_is_seen, has_reference)),
     Check(alone.drop_unusable_reference, (reference_ran,)),
     Check(crashes.find_crash, (crash_can_be_proved,)),

@@ -18,7 +18,7 @@ from reprobundle.diagnosis.reasons.caveats import (
 )
 from reprobundle.diagnosis.reasons.defects import BrokenEnvironment
 from reprobundle.diagnosis.reasons.obstacles import ReplayingMachineBroken
-from reprobundle.diagnosis.runs.setup import Setup
+from reprobundle.diagnosis.runs.setup import EAGER, Setup
 from reprobundle.errors import EXIT_UNKNOWN
 from reprobundle.replay.recorded import Recorded, reporters_machine, with_caveats_first
 
@@ -50,9 +50,10 @@ def recorded_gpu_against_own_cpu(cpu: Setup, recorded: Recorded, bundle: Bundle)
     if theirs.cause == "environment":
         return with_caveats_first(theirs, OwnCpuEnding(cpu.run().run.ending))
     compared = []
-    if recorded.store.has_device("cpu"):
-        plain = Experiment("cpu")
-        compared.append(ComparedRuns((plain, plain), compare(recorded.store.get(plain), cpu.run())))
+    made = [each.run.experiment for each in recorded.store.recordings]
+    # Beside a GPU, the CPU runs a compiled script in eager mode.
+    if plain := next((each for each in (Experiment("cpu"), Experiment("cpu", (EAGER,))) if each in made), None):
+        compared.append(ComparedRuns((plain, plain), compare(recorded.store.get(plain), cpu.run(*plain.changes))))
         # Another torch or processor is a second difference, which the recorded experiments cannot remove.
         if theirs.basis != "cpu-only" and not compared[0].comparison.agree:
             return with_caveats_first(replace(theirs, compared=[*compared, *theirs.compared]), Note.OTHER_CPU_RESULTS)

@@ -7,6 +7,7 @@ from msgspec.structs import replace
 from reprobundle.bundle.model.runs import Change, Ending, Experiment, Instrument
 from reprobundle.probe.base.plan import ChangeKind
 from reprobundle.probe.base.switches import WORKAROUNDS
+from reprobundle.probe.compiling.settings import LINES
 from reprobundle.text import count
 
 _CHANGES: dict[ChangeKind, str] = {
@@ -49,6 +50,8 @@ _INSTRUMENTS: dict[Instrument, str] = {
 
 def describe_changes(changes: Iterable[Change]) -> str:
     def words(change: Change) -> str:
+        if change.kind == "compiler_setting" and change.target in LINES:
+            return _without_imports(LINES[change.target])
         workaround = WORKAROUNDS.get(change.target) if change.kind == "switch" else None
         if change == Change("no_graphs", "python"):
             return "graphed code run afresh"

@@ -114,7 +114,8 @@ def test_with_no_gpu_a_wrong_compiled_function_is_still_found(verdict_of):
         """,
         gpu=False,
     )
-    assert (*outline(verdict), verdict["basis"]) == ("compiler", None, "cpu", 1, "cpu-only")
+    assert (*outline(verdict), verdict["basis"]) == ("compiler", "aten.sin.default", "cpu", 1, "cpu-only")
+    assert verdict["workaround"] == 'import torch; torch.compiler.set_stance(force_backend="eager")'
 
 
 def test_with_no_gpu_an_unseeded_script_is_rng_but_not_cleared(workspace):

@@ -14,6 +14,7 @@ from reprobundle.diagnosis.runs.setup import Setup
 from reprobundle.diagnosis.switches.proof import Counts
 from reprobundle.diagnosis.symptoms import Symptom
 from reprobundle.probe.base.switches import WORKAROUNDS
+from reprobundle.probe.compiling.settings import LINES
 from reprobundle.reports.experiments import describe_changes, describe_ending
 from reprobundle.reports.findings.caveats import note_on
 from reprobundle.reports.findings.phrases import Figures, Text, capitalised, name, text_of
@@ -76,6 +77,8 @@ def _pasted(change: Change) -> str:
     """A bundle may come from a stranger, so its text is quoted for the shell."""
     if change.kind == "switch" and change.target in WORKAROUNDS:
         return WORKAROUNDS[change.target].paste
+    if change.kind == "compiler_setting" and change.target in LINES:
+        return LINES[change.target]
     variable, _, value = change.target.partition("=")
     if change.kind == "variable" and variable.isidentifier():
         return f"{variable}={shlex.quote(value) if value else ''}"
@@ -91,7 +94,7 @@ def how_to_apply(changes: Sequence[Change]) -> str:
 
 def _how_to_apply(change: Change) -> str:
     known = WORKAROUNDS.get(change.target) if change.kind == "switch" else None
-    if known and known.is_python:
+    if (known and known.is_python) or change.kind == "compiler_setting":
         return _IN_SCRIPT
     return {"argument": _ON_COMMAND_LINE, "drop_argument": _REMOVE}.get(change.kind, _IN_ENVIRONMENT)
 
