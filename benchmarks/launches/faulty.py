@@ -135,6 +135,22 @@ def all_store_the_same_values(device):
 
 
 @triton.jit
+def scatter_kernel(x, slots, cache):
+    token, at = tl.program_id(0), tl.arange(0, 32)
+    tl.store(cache + tl.load(slots + token) * 32 + at, tl.load(x + token * 32 + at))
+
+
+@case("race")
+def two_tokens_in_one_slot(device):
+    scatter_kernel[(4,)](fenced(device, 4, 32), torch.tensor([5, 2, 2, 3], device=device), fenced(device, 8, 32))
+
+
+@case(None)
+def padding_tokens_in_the_first_slot(device):
+    scatter_kernel[(4,)](fenced(device, 4, 32), torch.tensor([5, 0, 0, 0], device=device), fenced(device, 8, 32))
+
+
+@triton.jit
 def total_kernel(x, total, TILE: tl.constexpr):
     tl.atomic_add(total, tl.sum(tl.load(x + tl.program_id(0) * TILE + tl.arange(0, TILE))))
 

@@ -17,14 +17,14 @@ from reprobundle.probe.recording.ledger import Ledger
 
 
 @contextlib.contextmanager
-def auditing(changes=()):
+def auditing(changes=(), instrument="audit"):
     """Gives the context of a fresh audit. Its log's `events` has what the audit notes."""
     from triton.runtime import Autotuner, JITFunction
 
     hooked = [(owner, name, getattr(owner, name)) for owner, name in [(JITFunction, "run"), (Autotuner, "run")]]
     hooked.append((Autotuner, "_bench", Autotuner._bench))
     log = types.SimpleNamespace(events=[], emit=lambda _, **fields: log.events.append(fields))
-    plan = Plan("run", side="gpu", instrument="audit", changes=list(changes))
+    plan = Plan("run", side="gpu", instrument=instrument, changes=list(changes))
     context = KernelContext(plan, log, Ledger(log), Locator(), contextlib.nullcontext)
     launches.install(context)
     try:
@@ -34,10 +34,14 @@ def auditing(changes=()):
             setattr(owner, name, original)
 
 
+def objections(context):
+    return [event for event in context.log.events if event["kind"] in ("wrong", "unaudited")]
+
+
 def summary(context):
     ledger = context.ledger
     worst = max((reading["times_bound"] for reading in ledger.tally("gpu", True)["readings"]), default=0)
-    noted = [(event["operator"], event.get("reason") or event["detail"]) for event in context.log.events]
+    noted = [(event["operator"], event.get("reason") or event["detail"]) for event in objections(context)]
     return f"judged {ledger.audited} of {sum(ledger.calls.values())}, at {worst:.2g} of the bound {noted or ''}"
 
 

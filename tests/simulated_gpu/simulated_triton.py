@@ -5,6 +5,7 @@ That interpreter uses real addresses, so a test that strays outside a tensor mus
 
 import contextlib
 import inspect
+import sys
 import types
 
 import torch
@@ -89,14 +90,17 @@ def time_trials(launch, quantiles):
     return [1.0 for _ in quantiles]
 
 
-def install(planted):
-    globals()["faults"] = planted
-    triton.compiler.compile = Compiled
-    triton.runtime.driver.set_active(
-        types.SimpleNamespace(
-            get_current_device=lambda: 0,
-            get_current_stream=lambda device: 0,
-            get_current_target=lambda: TARGET,
-            get_benchmarker=lambda: time_trials,
-        )
-    )
+DRIVER = types.SimpleNamespace(
+    get_current_device=lambda: 0,
+    get_current_stream=lambda device: 0,
+    get_current_target=lambda: TARGET,
+    get_benchmarker=lambda: time_trials,
+)
+
+
+def install(planted, assign=setattr):
+    """A test that shares its process passes `monkeypatch.setattr`."""
+    assign(sys.modules[__name__], "faults", planted)
+    assign(triton.compiler, "compile", Compiled)
+    config = triton.runtime.driver
+    assign(config, "_active" if hasattr(config, "_active") else "active", DRIVER)

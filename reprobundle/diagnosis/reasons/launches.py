@@ -1,9 +1,12 @@
-"""The reason that blames a Triton launch."""
+"""Reasons that are about a Triton launch."""
 
 import dataclasses
 from dataclasses import dataclass
 
 from reprobundle.bundle.model.audit import LaunchFault
+from reprobundle.bundle.model.verdict import Cause
+from reprobundle.diagnosis.comparing.results import Comparison
+from reprobundle.diagnosis.reasons.base import Reason
 from reprobundle.diagnosis.reasons.defects import WrongKernel
 
 
@@ -12,6 +15,15 @@ class WrongLaunch(WrongKernel):
     """`call.reason` names a fault in the kernel's source. Without one, the GPU does not do what the source says."""
 
     launch: LaunchFault
+
+
+@dataclass(frozen=True, kw_only=True)
+class VaryingLaunch(Reason):
+    """A kernel adds floats atomically, and the results repeat once it is replaced."""
+
+    cause: Cause = "nondeterminism"
+    confirmed: bool = True
+    spread: Comparison
 
 
 def with_launch(reason: WrongKernel) -> WrongKernel:

@@ -1,9 +1,9 @@
-"""Sentences for a wrong Triton launch."""
+"""Sentences for a Triton launch that is wrong, or that does not repeat."""
 
 from reprobundle.bundle.model.audit import ProgramId
-from reprobundle.diagnosis.reasons.launches import WrongLaunch
+from reprobundle.diagnosis.reasons.launches import VaryingLaunch, WrongLaunch
 from reprobundle.reports.findings.defects import describe_effect
-from reprobundle.reports.findings.phrases import Figures, Text, text_of
+from reprobundle.reports.findings.phrases import Figures, Text, describe_gap, text_of
 from reprobundle.text import count
 
 _SUMMARIES = {
@@ -93,3 +93,13 @@ def _proof(reason: WrongLaunch, kind: str | None) -> str:
     if reason.effect:
         sentences.append(describe_effect(reason.effect))
     return " ".join(sentences)
+
+
+@text_of.register
+def _(reason: VaryingLaunch) -> Text:
+    return Text(
+        f"The programs of {reason.operator} add to the same totals in another order each time, all within rounding.",
+        "Not a bug. For repeatable results, have each program store its own part, and add the parts up afterwards.",
+        f"Two runs on the GPU have {describe_gap(reason.spread)}. With that kernel interpreted, repeats are identical"
+        " to the last bit.",
+    )

@@ -47,7 +47,8 @@ def bind(kernel: Kernel, source: Any, given: dict[str, Any]) -> tuple[list[Any],
         if name not in source.constants  # where Triton 3.2 keeps those that it specialised on
         for leaf in _leaves(name, kind, given[name])
     ]
-    kinds, values, arguments = iter(kernel.parameter_types), [], []
+    kinds, arguments = iter(kernel.parameter_types), []
+    values: list[Any] = []
     for (name, value), text in zip(passed, kinds):
         tensor = tensor_of(value)
         if tensor is None:

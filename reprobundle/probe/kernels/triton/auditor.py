@@ -11,6 +11,7 @@ from typing import Any, Callable, Iterator
 import numpy as np
 import torch
 
+from ...audit.call import BEYOND_MEASURE
 from ...recording.ledger import CallSite, Ledger
 from . import judging, scripts
 from .arguments import bind
@@ -21,8 +22,8 @@ from .judging import Finding, Outcome
 from .reference import Allowance, Copy, Reference, reference_for, tuning_damage, written_by
 from .snapshots import bytes_of, write
 
-_REPLACING = Allowance(seconds=60, programs=1, limit=120)
-_MOST_REPLACING_SECONDS = 240
+_REPLACING = Allowance(seconds=30, programs=1, limit=60)
+_MOST_REPLACING_SECONDS = 120
 _DETAILS = {
     None: "the GPU does not compute what its source says",
     "stray_load": "it loads from outside a tensor",
@@ -52,9 +53,21 @@ def _kernel_of(compiled: Any) -> Kernel:
     return Kernel(compiled.asm["ttir"])
 
 
+def _wait_for_stream() -> None:
+    """Reading pinned memory, or another GPU's, would not wait for the kernels on this one."""
+    if torch.cuda.is_initialized():
+        torch.cuda.current_stream().synchronize()
+
+
+def _judge(reference: Reference) -> Outcome:
+    _wait_for_stream()
+    return judging.judge(reference)
+
+
 def _copy_of(request: Request) -> Copy:
     if request.function.pre_run_hooks:
         raise UninterpretableError("it has a hook that runs before each launch")
+    _wait_for_stream()
     compiled = request.compile()
     kernel = _kernel_of(compiled)
     grid = request.grid(dict(request.given)) if callable(request.grid) else request.grid
@@ -98,11 +111,17 @@ class LaunchAuditor:
             return why
         try:
             with _interpreting():
-                outcome = Outcome(times_bound=judging.BEYOND_MEASURE) if stray else judging.judge(reference)
+                outcome = Outcome(times_bound=BEYOND_MEASURE) if stray else _judge(reference)
+                if outcome.finding and not outcome.finding.reason and (changed := copy.changed_input(reference.run)):
+                    return f"something else wrote to {changed.name} during the launch"
                 if outcome.finding:
                     self._accuse(request, call_site, copy, reference, outcome.finding)
         except UninterpretableError as error:
             return str(error)
+        if copy.kernel.uses_tf32:
+            self._ledger.note("low_precision", call_site, "TF32", reason="tf32")
+        if any(stores.varies for stores in reference.run.memory.stores.values()):
+            self._ledger.note("varies", call_site)
         account = self._budget.accounts[signature]
         # A later launch's one program may well give only values that cancel.
         if outcome.unaudited and not (outcome.is_vague and account.was_judged and not reference.run.is_whole):
@@ -144,20 +163,37 @@ class LaunchAuditor:
 
     def replace(self, request: Request, launch: Callable[[], None]) -> None:
         """Store the interpreter's outputs. What it cannot give in time is left to the real launch."""
+        reference = self._in_full(request, from_before_tuning=True)
+        if reference is None or not reference.run.is_whole:
+            launch()
+        with contextlib.suppress(UninterpretableError), _interpreting():
+            if reference is not None:
+                _store(reference)
+
+    def round_exactly(self, request: Request, launch: Callable[[], None]) -> None:
+        """As `replace`, but only where the launch is right, so that no fault passes for rounding."""
+        reference = self._in_full(request, from_before_tuning=False)
+        launch()
+        with contextlib.suppress(UninterpretableError), _interpreting():
+            if reference is not None and not ((outcome := _judge(reference)).finding or outcome.unaudited):
+                _store(reference)
+
+    def _in_full(self, request: Request, from_before_tuning: bool) -> Reference | None:
         started, reference = time.thread_time(), None
         with contextlib.suppress(UninterpretableError), _interpreting():
             copy = _copy_of(request)
             for argument in copy.arguments:
-                if argument.start in request.earlier:
+                if from_before_tuning and argument.start in request.earlier:
                     bytes_of(argument.tensor).copy_(request.earlier[argument.start])
             if self._replacing_seconds < _MOST_REPLACING_SECONDS:
                 reference = reference_for(copy, _REPLACING)
         self._replacing_seconds += time.thread_time() - started
-        if reference is None or not reference.run.is_whole:
-            launch()
-        if reference is not None:
-            with contextlib.suppress(UninterpretableError), _interpreting():
-                for elements in written_by(reference.run):
-                    if reference.run.is_whole or elements.stores not in reference.unjudged:
-                        target, value = bytes_of(elements.stores.argument.tensor), elements.after(reference.run)
-                        write(target, elements.offsets, value.data, value.kind)
+        return reference
+
+
+def _store(reference: Reference) -> None:
+    _wait_for_stream()
+    for elements in written_by(reference.run):
+        if reference.run.is_whole or elements.stores not in reference.unjudged:
+            value = elements.after(reference.run)
+            write(bytes_of(elements.stores.argument.tensor), elements.offsets, value.data, value.kind)

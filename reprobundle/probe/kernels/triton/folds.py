@@ -16,7 +16,7 @@ Combine = Callable[[List[Value], List[Value]], List[Value]]
 _TF32_STEP = 1 << 13
 # The relative error of one product, where float32 is multiplied in several narrower parts.
 _SPLIT_PRODUCTS = {"ieee": 0.0, "tf32x3": 2.0**-19, "bf16x3": 2.0**-14, "bf16x6": 2.0**-20}
-_EIGHT_BIT_TOTALS = 2.0**-13  # Hopper keeps 14 bits of a total of 8-bit products
+_EIGHT_BIT_TOTALS = 2.0**-13  # Hopper cuts each 8-bit product at the 14th bit of its total
 
 
 def reduce(operation: Operation, values: list[Value], combine: Combine, threads: int) -> list[Value]:
@@ -30,6 +30,8 @@ def reduce(operation: Operation, values: list[Value], combine: Combine, threads:
             return [Value(data, first.kind)]
         error = reach(data, *(pick.reduce(end, axis) for end in first.ends))
         return [Value(data, first.kind, if_any(np.where(np.isinf(first.error).any(axis), np.inf, error)))]
+    if _only_step(operation) == "arith.mulf":
+        return [_product(first, lambda data: data.prod(axis), first.data.shape[axis])]
     values = [value.moved(lambda data: np.moveaxis(data, axis, 0)) for value in values]
     neighbours, halves = _fold(values, combine, by_halves=False), _fold(values, combine, by_halves=True)
     # Where two orders differ, as in which of two equal elements is picked, either is right.
@@ -50,6 +52,8 @@ def scan(operation: Operation, values: list[Value], combine: Combine, threads: i
     values = [value.moved(lambda data: np.moveaxis(data, axis, 0)[::direction]) for value in values]
     if _only_step(operation) == "arith.addf":
         values = [_sum(values[0], lambda data: data.cumsum(0), depth)]
+    elif _only_step(operation) == "arith.mulf":
+        values = [_product(values[0], lambda data: data.cumprod(0), len(values[0].data))]
     else:
         for power in range(len(values[0].data).bit_length() - 1):
             span = 1 << power
@@ -95,6 +99,14 @@ def _sum(value: Value, total: Callable[[Array], Array], depth: float) -> Value:
     return _total(total(value.data), value.kind, carried, size)
 
 
+def _product(value: Value, product: Callable[[Array], Array], factors: int) -> Value:
+    """The large factors may meet and overflow, or magnify what the small ones lost at the bottom of the range."""
+    form, data, sizes = FLOATS[value.kind], product(value.data), abs(value.data) + value.slack
+    most, growth = product(sizes), product(np.maximum(sizes, 1))
+    carried = most * (1 + form.unit / 2) ** (factors + 1) - abs(data) + (most > 0) * factors * form.floor * growth
+    return _total(data, value.kind, carried, growth)
+
+
 def _total(data: Array, kind: str, carried: Array, size: Array) -> Value:
     """A partial sum may overflow where the whole does not."""
     result = rounded(data, kind, carried, (), adds=True)
@@ -113,16 +125,20 @@ def dot(operation: Operation, a: Value, b: Value, start: Value) -> Value:
         a, b = _as_tf32(a), _as_tf32(b)
     elif precision not in _SPLIT_PRODUCTS:
         raise UninterpretableError(f"the interpreter lacks products in {precision}")
-    share = (terms / 4 + 4) * FLOATS[start.kind].unit + _SPLIT_PRODUCTS.get(precision, 0)
-    if FLOATS[a.kind].width == 1:
-        share += (terms / 16 + 2) * _EIGHT_BIT_TOTALS
-    left, right = abs(a.data), abs(b.data)
+    # Matrix units cut each product a bit or two below the last place of a float32 total.
+    share = (terms / (4 if start.kind == "f16" else 2) + 4) * FLOATS[start.kind].unit + _SPLIT_PRODUCTS.get(
+        precision, 0
+    )
+    left, right, exact = abs(a.data), abs(b.data), a.data @ b.data
     products = left @ right
     carried = start.slack + share * (products + abs(start.data))
+    if FLOATS[a.kind].width == 1:
+        largest_total = (products + abs(exact)) / 2 + abs(start.data) * ("maxNumImpreciseAcc" in operation.attributes)
+        carried = carried + (terms + 4) * _EIGHT_BIT_TOTALS * largest_total
     if not are_exact(a, b):
         carried = carried + ((left + a.slack) @ (right + b.slack) - products) * (1 + share)
     carried = carried + np.minimum(products, terms * FLOATS[start.kind].floor)
-    return _total(a.data @ b.data + start.data, start.kind, carried, products + abs(start.data) + carried)
+    return _total(exact + start.data, start.kind, carried, products + abs(start.data) + carried)
 
 
 def _as_tf32(value: Value) -> Value:

@@ -39,6 +39,7 @@ class Operation:
     location: str | None
     regions: list[list[Block]] = field(default_factory=list)
     users: set[str] = field(default_factory=set)  # the names of the operations that take its results
+    is_indirect: bool = False  # its first operand comes from loaded data
 
     @functools.cached_property
     def type(self) -> tuple[tuple[int, ...], str]:
@@ -86,6 +87,9 @@ class Kernel:
         self.body = entry.regions[0]
         self.parameter_types = [kind for _, kind in _PARAMETER.findall(entry.text)]
         operations = list(walk(module))
+        _note_indirection(operations)
+        dots = [each for each in operations if each.name == "tt.dot" and "xf32> *" in each.text]
+        self.uses_tf32 = any(each.attributes.get("inputPrecision") == "tf32" for each in dots)
         atomics = [each for each in operations if each.name.startswith("tt.atomic_")]
         self.has_atomics = bool(atomics)
         # Through locks, tickets and flags, what a program does depends on which others ran before it.
@@ -133,7 +137,7 @@ def _operation(line: str) -> Operation:
     found = _HEAD.fullmatch(line)
     if not found:
         raise UninterpretableError("its IR is written in a way that is not known here")
-    results = []
+    results: list[str] = []
     for name, _, count in (each.strip().partition(":") for each in (found[1] or "").split(",") if each):
         results += [f"{name}#{position}" for position in range(int(count))] if count else [name]
     names = _NAME.findall(_STRING.sub("", found[3]))
@@ -155,3 +159,13 @@ def _note_users(region: list[Block]) -> None:
     for operation in walk(region):
         for name in makers.keys() & operation.operands:
             makers[name].users.add(operation.name)
+
+
+def _note_indirection(operations: list[Operation]) -> None:
+    """A loop's or a branch's results count as loaded if its operands do."""
+    loaded: set[str] = set()
+    for operation in operations:
+        operation.is_indirect = not loaded.isdisjoint(operation.operands[:1])
+        is_loaded = operation.name == "tt.load" or not loaded.isdisjoint(operation.operands)
+        made = [*operation.results, *(name for region in operation.regions for name in region[0].parameters)]
+        (loaded.update if is_loaded else loaded.difference_update)(made)

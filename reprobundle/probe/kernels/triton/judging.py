@@ -24,13 +24,14 @@ _MOST_MAPPED_ELEMENTS = 1 << 24
 
 @dataclass(frozen=True)
 class Finding:
-    """`allowed` is the bound at the fault's element, and `position` counts from its tensor's first element."""
+    """The last three fields are of the fault's element. `position` counts from its tensor's first."""
 
     reason: str | None
     fault: Fault
     output: Argument
     access: Access | None
     position: int = 0
+    expected: float = 0.0
     allowed: float = 0.0
 
 
@@ -139,7 +140,9 @@ def _finding(
         fault = replace(fault, index=[max(int(positions[worst]), 0)], map=None, elements=tensor.numel())
     fault = replace(fault, confirmed_by=_WITNESS, against="interpreter")
     allowed = 0.0 if expected.error is None else float(expected.error[worst])
-    return Finding(reason, fault, argument, access, int(positions[worst]), allowed)
+    return Finding(
+        reason, fault, argument, access, int(positions[worst]), _as_shown(expected.data, tensor)[worst].item(), allowed
+    )
 
 
 def _as_shown(data: Array, tensor: torch.Tensor) -> Array:

@@ -26,6 +26,7 @@ def install(context: KernelContext) -> None:
 class Launches:
     def __init__(self, context: KernelContext) -> None:
         self._context = context
+        self._rounds_exactly = context.plan.has("exact_rounding")
         self.tuning = Tuning()
 
     @functools.cached_property
@@ -43,7 +44,7 @@ class Launches:
         with instruments_off:
             tensors = {name: value for name, value in given.items() if next(iter(tensors_in(value)), None) is not None}
             call_site = CallSite(f"triton.{kernel.__name__}", "gpu", context.locator.locate, tensors)
-            is_wanted = context.audits(call_site) or context.replaces(call_site)
+            is_wanted = context.audits(call_site) or context.replaces(call_site) or self._rounds_exactly
             is_captured = torch.cuda.is_initialized() and torch.cuda.is_current_stream_capturing()
             if self.tuning.is_trial:
                 if is_wanted and not is_captured and _has_numpy():
@@ -83,6 +84,9 @@ class Launches:
         if self._context.replaces(call_site):
             self._auditor.replace(request, lambda: returned.append(launch()))
             return returned[0] if returned else request.compile(), None
+        if self._rounds_exactly and not self._context.audits(call_site):
+            self._auditor.round_exactly(request, lambda: returned.append(launch()))
+            return returned[0], None
         why = self._auditor.audit(request, call_site, lambda: returned.append(launch()))
         return returned[0], why
 

@@ -96,6 +96,14 @@ class Stores:
         np.add.at(counts, slots, 1)
         np.add.at(sizes, slots, abs(terms))
 
+    def leave_open(self, offsets: Array) -> None:
+        self.error[self.snapshot.places(offsets) // self.width] = np.inf
+
+    @property
+    def varies(self) -> bool:
+        """Whether the order of its programs can change a total's last bits."""
+        return self.has_totals and bool((self._totals[0][self.written] > 1).any())
+
     def note_reader(self, slots: Array, program: int) -> None:
         earlier = self.reader[slots]
         self.reader[slots] = np.where((earlier == 0) | (earlier == program), program, _SEVERAL)

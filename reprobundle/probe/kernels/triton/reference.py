@@ -99,6 +99,12 @@ class Copy:
             self._snapshots[argument.start] = Snapshot(bytes_of(argument.tensor) if source is None else source)
         return self._snapshots[argument.start]
 
+    def changed_input(self, run: Run) -> Argument | None:
+        """One that the kernel only reads, and that something else has written since it was copied."""
+        written = {start for start, _ in run.memory.stores}
+        read = (each for each in self.arguments if each.start in self._snapshots.keys() - written)
+        return next((each for each in read if self._snapshots[each.start].has_changed()), None)
+
     def before(self, argument: Argument) -> torch.Tensor | None:
         """The argument as the launch found it, if all of it was copied."""
         snapshot, tensor = self._snapshots.get(argument.start), argument.tensor
@@ -144,7 +150,7 @@ def tuning_damage(copy: Copy, run: Run, earlier: dict[int, torch.Tensor], limit:
     """Whether the launch gives other results than it would have, had the autotuner's trials not come first."""
     untuned = copy.starting_from(earlier).run(run.programs, limit)
     affected = _first_difference(untuned, run)
-    return affected and Hazard("tuning", None, affected, untuned)
+    return Hazard("tuning", None, affected, untuned) if affected else None
 
 
 def written_by(run: Run) -> Iterator[Elements]:
@@ -155,10 +161,11 @@ def written_by(run: Run) -> Iterator[Elements]:
 
 def _sample(count: int, allowance: Allowance, wants_all: bool) -> Iterator[int]:
     """The ends of the grid, and then neighbours spread over it, since neighbours are the likeliest to collide."""
-    started, seen = time.thread_time(), set()
+    started = time.thread_time()
+    seen: set[int] = set()
     stride = next(step for step in itertools.count(int(count * 0.618) + 1) if math.gcd(step, count) == 1)
     spread = (((allowance.turn + step) * stride + next_door) % count for step in range(count) for next_door in (0, 1))
-    for program in itertools.chain((0, count - 1, 1 % count) if allowance.programs > 1 else (), spread):
+    for program in itertools.chain((0, count - 1, min(1, count - 1)) if allowance.programs > 1 else (), spread):
         spent = time.thread_time() - started
         can_finish = wants_all and spent * count <= allowance.limit / 2 * len(seen)
         if len(seen) == count or (len(seen) >= allowance.programs and spent > allowance.seconds and not can_finish):
@@ -191,11 +198,20 @@ def _race(copy: Copy, run: Run, limit: float) -> Hazard | None:
     """Programs that share an element race only if some schedule gives another result."""
     conflicts = list(run.memory.hazards.conflicts.values())
     for order, simultaneous in ((run.programs, True), (run.programs[::-1], False)) if conflicts else ():
-        affected = _first_difference(run, copy.run(order, limit, Conditions(is_simultaneous=simultaneous)))
-        if affected:
-            nearest = min(conflicts, key=lambda each: each.argument.start != affected.stores.argument.start)
-            return Hazard("race", nearest, affected, run)
+        for affected in _differences(run, copy.run(order, limit, Conditions(is_simultaneous=simultaneous))):
+            own = [each for each in conflicts if each.argument.start == affected.stores.argument.start]
+            if simultaneous or not _is_sink(affected, own):
+                return Hazard("race", (own or conflicts)[0], affected, run)
+            affected.stores.leave_open(affected.offsets)
     return None
+
+
+def _is_sink(affected: Elements, conflicts: list[Access]) -> bool:
+    """Servers pad a batch with tokens whose index is 0, and keep that slot of a cache for them to overwrite."""
+    tensor, width = affected.stores.argument.tensor, affected.stores.width
+    scatters = all(each.operation.name == "tt.store" and each.operation.is_indirect for each in conflicts)
+    last = (affected.offsets[-1] + affected.stores.argument.start - tensor.data_ptr()) // width
+    return bool(conflicts) and scatters and tensor.dim() > 0 and last < tensor.stride(0) < tensor.numel()
 
 
 def _stray_load(copy: Copy, reference: Reference, limit: float) -> Hazard | None:

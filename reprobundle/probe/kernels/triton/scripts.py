@@ -85,8 +85,7 @@ def _check(found: Finding, tensors: dict[str, torch.Tensor], exact: bool) -> str
     if found.reason in ("stray_load", "tuning"):
         return (_TUNING if found.reason == "tuning" else _STRAY_LOAD).format(allowed=allowed)
     if exact:
-        expected = found.fault.expected if found.fault.expected[-1].isdigit() else f'float("{found.fault.expected}")'
-        return _KNOWN_VALUE.format(position=found.position, expected=expected, allowed=allowed / 4)
+        return _KNOWN_VALUE.format(position=found.position, expected=_literal(found.expected), allowed=allowed / 4)
     if all(each.dtype in _TRITON_INTERPRETS or not each.is_floating_point() for each in tensors.values()):
         return _INTERPRETED.format(relative=0.01 * found.output.tensor.is_floating_point(), allowed=allowed)
     return None

@@ -63,6 +63,11 @@ class Snapshot:
     def read(self, offsets: Array, kind: str) -> Array:
         return self.elements(self.places(offsets) // width_of(kind), kind)
 
+    def has_changed(self) -> bool:
+        now, starts = Snapshot(self._source), self.offsets(np.arange(0, self.used, _PAGE))
+        pages = now.places(starts) // _PAGE
+        return not np.array_equal(now.bytes.reshape(-1, _PAGE)[pages].ravel(), self.bytes[: self.used])
+
     def _fetch(self, pages: Array) -> None:
         start, full = self.used, self.size // _PAGE
         if start + len(pages) * _PAGE > self.capacity:
