@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import inspect
 import sys
 from dataclasses import dataclass
@@ -50,6 +51,7 @@ class Implementation:
         return self.operator.overload._op_dk(getattr(_Key, self.key), *args, **kwargs)
 
 
+@functools.lru_cache(maxsize=None)  # a warm process has called it already
 def remember_functions() -> None:
     def register(original: Function, library: Any, op_name: Any, fn: Any, dispatch_key: str = "", **more: Any) -> Any:
         returned = original(library, op_name, fn, dispatch_key, **more)
