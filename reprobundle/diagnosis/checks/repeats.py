@@ -4,6 +4,7 @@ import itertools
 import re
 
 from reprobundle.bundle.model.runs import Change
+from reprobundle.diagnosis.checks.launches import varying_launch
 from reprobundle.diagnosis.comparing.results import Comparison, compare
 from reprobundle.diagnosis.reasons.differences import Nondeterminism, Unseeded
 from reprobundle.diagnosis.reasons.obstacles import Doubt, NoReference, Unexplained
@@ -30,7 +31,7 @@ def examine_repeats(state: DiagnosisState) -> None:
 
 def look_for_spread(state: DiagnosisState) -> None:
     state.spread = _spread(state)
-    state.add(_nondeterminism(state, state.spread) if state.spread else None)
+    state.add((_nondeterminism(state, state.spread) or varying_launch(state, state.spread)) if state.spread else None)
     if state.spread and not state.has("nondeterminism"):
         _audit_again(state)
 

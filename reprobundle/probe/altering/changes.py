@@ -10,6 +10,7 @@ import torch
 from ..base import switches
 from ..base.hooks import Function, after_import, wrap
 from ..base.plan import Plan
+from ..kernels.triton import precision
 from . import redirect, widen
 
 _ATTENTION_BACKENDS = ("cudnn", "flash", "mem_efficient")
@@ -60,6 +61,7 @@ def _deterministic() -> None:
 def _no_tf32() -> None:
     """Turn it off, and keep the script from turning it on again."""
     os.environ.update(dict.fromkeys(_TF32_VARIABLES, "0"))
+    precision.multiply_in_float32()
     torch.backends.cuda.matmul.allow_tf32 = False
     _hold_cudnn_switch("allow_tf32", False)
     for setter in ("_set_cublas_allow_tf32", "_set_float32_matmul_precision", "_set_fp32_precision_setter"):

@@ -97,6 +97,8 @@ def _(reason: ProvedHazard) -> Text:
     (summary, advice), cure = _HAZARDS[reason.hazard], reason.cure
     if reason.hazard is Hazard.OPEN_CHOICE and reason.call.operator.startswith(("aten.topk.", "aten.sort.")):
         advice = "Use torch.sort(..., stable=True), which orders equal values in the same way on every device."
+    if reason.hazard is Hazard.TF32 and reason.call.operator.startswith("triton."):
+        advice = 'Not a bug. For full float32, pass input_precision="ieee" to tl.dot, or set TRITON_F32_DEFAULT=ieee.'
     figures = finite(gap_without=cure.without.gap, gap_with=cure.remainder.gap)
     return Text(
         summary.format(operator=reason.operator, detail=reason.call.detail), advice, describe_cure(cure), figures
