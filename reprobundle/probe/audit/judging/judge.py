@@ -105,6 +105,25 @@ def judge_on_device(call: Call, reference: Outputs, marginal_passes: bool = Fals
     )
 
 
+def is_open_on_device(call: Call, reference: Outputs, what: str) -> bool:
+    """Whether the call is right but for `what`, a thing that PyTorch leaves open. It runs on the call's own device."""
+    reference = {name: values.reshape(call.outputs[name].shape) for name, values in reference.items()}
+    rule, bounds = call.operator.rule, Bounds(call, reference, hasty=True)
+    choice = rule.choice(call, len(reference)) if rule.choice else None
+    for position, (name, values) in enumerate(reference.items()):
+        if choice and position in choice.open_outputs:
+            continue
+        failing = _measure(call, name, values, bounds)[2]
+        if bool(failing.any()) and (
+            unspecified.unspecified_reason(call, name, values, failing) != what
+            or unspecified.lost_limits(call, name, values) is not None
+        ):
+            return False
+    outputs = [call.outputs[name] for name in reference]
+    is_valid = not choice or choice.is_valid(call, outputs, list(reference.values()))
+    return bool(reference) and is_valid and not _takes_nearest(call)
+
+
 def _measure(
     call: Call, name: str, reference: Tensor, bounds: Bounds
 ) -> tuple[Tensor, Tensor, Tensor, labels.Loss | None]:

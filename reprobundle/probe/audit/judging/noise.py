@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import itertools
 import math
+from dataclasses import replace
 from typing import Any, Iterator
 
 import torch
@@ -13,13 +14,14 @@ import torch._decomp
 from ...ops.calls import Outputs
 from ...ops.dispatch_modes import EagerMode
 from ...ops.operators import MASK_ARGUMENTS, describe
-from ...ops.rules.rule import Kind, OperatorRule
+from ...ops.rules.rule import ROUND_STEP, Kind, OperatorRule
 from ...ops.tensors import is_inexact, map_tensors
 from ..call import Call
 from ..reference import evaluate, has_definition
 
 # Values this large stand for infinity, as in a mask, and arithmetic on them is not meant to be accurate.
 _SENTINEL = 1e30
+_DRAWN_AHEAD = 1 << 18
 _ROUNDING = {torch.float32: 2.0**-21, torch.float16: 2.0**-11, torch.bfloat16: 2.0**-8}
 
 
@@ -35,6 +37,8 @@ class Shaker:
         self._size = size * sign
         self._seed = seed
         self._generators: dict[torch.device, torch.Generator] = {}
+        self._ahead: torch.Tensor | None = None
+        self._used = 0
 
     def argument(self, narrow: bool, name: str, value: Any) -> Any:
         if name == "grid":
@@ -52,14 +56,27 @@ class Shaker:
     def tensor(self, values: torch.Tensor, size: float | None = None) -> torch.Tensor:
         if not is_inexact(values.dtype) or values.element_size() == 1:
             return values
-        device, dtype = values.device, torch.cfloat if values.is_complex() else torch.float
-        if device not in self._generators:
-            self._generators[device] = torch.Generator(device).manual_seed(self._seed)
-        draws = torch.randn(values.shape, generator=self._generators[device], dtype=dtype, device=device)
+        draws = self._draws(values.shape, torch.cfloat if values.is_complex() else torch.float, values.device)
         sizes = values.abs()
         # Below the smallest normal number, rounding errors stop shrinking.
         shaken = values + sizes.clamp(min=self._smallest_normal) * draws * (size or self._size)
         return torch.where((sizes < _SENTINEL) & (sizes > 0), shaken, values)
+
+    def step(self, values: torch.Tensor) -> torch.Tensor:
+        """As `tensor`, with a fraction of its kernels, for real values of ordinary size on one device."""
+        count = values.numel()
+        if self._ahead is None or self._used + count > len(self._ahead):
+            self._ahead, self._used = self._draws((max(count, _DRAWN_AHEAD),), torch.float, values.device).double(), 0
+        draws = self._ahead[self._used : self._used + count].view(values.shape)
+        self._used += count
+        has_floor = self._smallest_normal > 1 / _SENTINEL
+        sizes = values.add(values.sign(), alpha=self._smallest_normal) if has_floor else values
+        return values.addcmul(sizes, draws, value=self._size)
+
+    def _draws(self, shape: tuple[int, ...], dtype: torch.dtype, device: torch.device) -> torch.Tensor:
+        if device not in self._generators:
+            self._generators[device] = torch.Generator(device).manual_seed(self._seed)
+        return torch.randn(shape, generator=self._generators[device], dtype=dtype, device=device)
 
     def _coordinates(self, grid: torch.Tensor) -> torch.Tensor:
         """They are shifted by 1 before use, and then floored. Move all of them towards one corner at a time."""
@@ -141,6 +158,11 @@ def with_rounded_constants(call: Call, reference: Outputs, dtype: torch.dtype) -
 
 def perturbations(call: Call, reference: Outputs, size: float, narrow: bool) -> Iterator[list[tuple[Outputs, Outputs]]]:
     """Each trial is a list of (calm, shaken) results. `narrow` models steps that are stored in fewer bits."""
+    floor = torch.finfo(call.narrowest).tiny if narrow else 0.0
+    for seed in itertools.count() if call.operator.rule.rounds_own_steps else ():
+        shaker = Shaker(size, seed, 1, floor)
+        rounding = replace(call, arguments={**call.arguments, ROUND_STEP: shaker.step})
+        yield [(reference, attempt(functools.partial(evaluate, rounding, functools.partial(shaker.argument, narrow))))]
     has_steps = has_definition(call) or call.operator.rule.runs_users_code
     steps = None if has_steps else decomposition(call)
     calm = attempt(lambda: evaluate(call, function=steps)) if steps else reference if has_steps else {}
@@ -148,7 +170,7 @@ def perturbations(call: Call, reference: Outputs, size: float, narrow: bool) -> 
     exact_inputs = narrow and call.operator.kind is Kind.ELEMENTWISE and bool(calm or len(call.float_inputs) < 2)
     for seed in itertools.count():
         for sign in (1, -1):
-            shaker = Shaker(size, seed, sign, torch.finfo(call.narrowest).tiny if narrow else 0.0)
+            shaker = Shaker(size, seed, sign, floor)
             shake = functools.partial(shaker.argument, narrow)
             pairs = [] if exact_inputs else [(reference, attempt(functools.partial(evaluate, call, shake)))]
             if calm:

@@ -11,6 +11,7 @@ from torch import Tensor
 
 # Each byte holds two numbers, and torch computes nothing with them.
 PACKED_FLOATS = frozenset(getattr(torch, name) for name in dir(torch) if name.startswith("float4_"))
+ROUND_STEP = "round_step"
 
 
 class Kind(enum.Enum):
@@ -150,6 +151,8 @@ class OperatorRule:
     has_steps: bool = False
     # Its reference is not torch's, so every step of it may round.
     runs_users_code: bool = False
+    # Its reference takes thousands of small steps, and passes each through its extra argument ROUND_STEP, if given.
+    rounds_own_steps: bool = False
     # A step of its reference that does not follow the inputs to float64 has the precision of its own dtype.
     states_dtypes: bool = False
     averages: bool = False
