@@ -8,11 +8,15 @@ from typing import Any, Iterable, Iterator
 
 import torch
 
+from ..base.hooks import Flag
 from ..ops.operators import Operator
 from ..ops.rules.rule import Kind
 from ..ops.tensors import StorageNotes, is_plain, storage_id, storage_of, tensors_in
 from ..ranks.routes import is_collective
 from .context import KernelContext, Launch
+
+# While this is set, an unseen kernel is the operator's to answer for, and not its module's.
+inside_body = Flag()
 
 
 class Body:
@@ -24,8 +28,7 @@ class Body:
     def __init__(self, given: Iterable[torch.Tensor], checks_memory: bool) -> None:
         self.names: list[str] = []
         self.has_unseen_work = False
-        self.has_unjudged_launch = False
-        self.launches = False
+        self.launches: list[Launch] = []
         # It draws random numbers or talks to other ranks, so no second run can be held against it.
         self.is_unrepeatable = False
         self._thread = threading.get_ident()
@@ -46,7 +49,7 @@ class Body:
         for listeners, listener in pairs:
             listeners.append(listener)
         try:
-            with context.watching():
+            with inside_body, context.watching():
                 yield
         finally:
             for listeners, listener in pairs:
@@ -88,8 +91,7 @@ class Body:
 
     def _after_launch(self, launch: Launch) -> None:
         if threading.get_ident() == self._thread:
-            self.launches = True
-            self.has_unjudged_launch |= launch.unaudited is not None
+            self.launches.append(launch)
             self._wrote(tensors_in(launch.call_site.arguments))
 
     def _wrote(self, tensors: Iterable[torch.Tensor]) -> None:

@@ -3,15 +3,15 @@
 from __future__ import annotations
 
 import functools
-from collections import Counter
-from dataclasses import asdict, replace
+from collections import Counter, defaultdict
+from dataclasses import asdict, dataclass, field, replace
 from typing import Any, Callable, Hashable
 
 import torch
 
 from ..audit.call import BEYOND_MEASURE, Call, Judgement, brief
 from ..audit.judging.judge import judge
-from ..audit.live.schedule import signature
+from ..audit.live.schedule import Schedule, signature
 from ..audit.live.snapshot import after_call
 from ..audit.live.worker import Worker
 from ..audit.reference import evaluate
@@ -36,16 +36,24 @@ _MOST_SECONDS = 120
 _NO_CPU_PATH = "a custom operator with no other implementation"
 
 
+@dataclass
+class _History:
+    """Of one operator on one device. The keys are kinds of call."""
+
+    calls: int = 0
+    turns: Counter[Hashable] = field(default_factory=Counter)
+    unseen: set[Hashable] = field(default_factory=set)  # the body did work that no call showed
+    alike: set[Hashable] = field(default_factory=set)  # the CPU makes the very same calls
+    has_unjudged_launch: bool = False
+    given_up: str | None = None
+
+
 class CustomOperators:
     def __init__(self, context: KernelContext) -> None:
         self._context = context
         self._rounds_exactly = context.plan.has("exact_rounding")
-        self._calls: Counter[str] = Counter()
-        self._turns: Counter[Hashable] = Counter()
-        # The signatures whose body did work that no call showed, and those for which the CPU does the very same.
-        self._unseen: set[Hashable] = set()
-        self._alike: set[Hashable] = set()
-        self._given_up: dict[str, str] = {}
+        self._schedule = Schedule()
+        self._histories: defaultdict[tuple[str, str], _History] = defaultdict(_History)
         implementations.remember_functions()
 
     @functools.cached_property
@@ -100,46 +108,52 @@ class CustomOperators:
 
     def _audit(self, tested: Implementation, call_site: CallSite, execute: Callable[[], Any]) -> Any:
         context, operator, arguments = self._context, tested.operator, call_site.arguments
-        key = signature(operator, arguments)
-        self._turns[key] += 1
-        self._calls[operator.full_name] += 1
-        is_due = self._turns[key] & (self._turns[key] - 1) == 0
-        body = Body(tensors_in(arguments), checks_memory=is_due) if self._looks_inside(tested) else None
-        substitutes = context.replaces(call_site) or self._rounds_exactly
-        is_vouched_for = body is not None and key not in self._unseen
-        is_wanted = substitutes or not is_vouched_for or is_due or self._calls[operator.full_name] <= _FIRST_CALLS
+        history = self._histories[operator.full_name, call_site.device]
+        kind, turn = _kind_of(arguments), self._schedule.count(signature(operator, arguments))
+        history.turns[kind] += 1
+        history.calls += 1
+        body = Body(tensors_in(arguments), checks_memory=_is_due(turn)) if self._looks_inside(tested) else None
+        is_due = history.calls <= _FIRST_CALLS or _is_due(history.turns[kind])
+        is_needed = (
+            body is None or kind in history.unseen or history.has_unjudged_launch or self._substitutes(call_site)
+        )
         cpu = implementation_for(operator, "CPU")
-        obstacle = self._obstacle(tested, cpu, call_site, key)
-        before = copy_to(arguments, CPU) if is_wanted and not obstacle else None
-        faults = context.ledger.gross_faults
+        obstacle = _NO_CPU_PATH if kind in history.alike else history.given_up or self._obstacle(tested, cpu, call_site)
+        before = copy_to(arguments, CPU) if (is_due or is_needed) and not obstacle else None
+        faults = None if before is None else context.ledger.gross_faults
         returned = self._execute(tested, call_site, execute, body)
         if body:
             body.finish(returned, tensors_in([arguments[name] for name in operator.written]))
-            if body.has_unseen_work:
-                self._unseen.add(key)
-        all_seen = body is not None and key not in self._unseen
-        outcome = Outcome(Judgement("unaudited", obstacle or "a custom operator that runs a kernel of its own"))
+            history.unseen.update([kind] if body.has_unseen_work else [])
+            history.has_unjudged_launch |= any(launch.unaudited for launch in body.launches)
+        all_seen = body is not None and kind not in history.unseen
+        judgement = Judgement("unaudited", obstacle or "a custom operator that runs a kernel of its own")
+        is_comparable = not (body and body.is_unrepeatable) and all(map(is_plain, tensors_in(returned)))
         # A wrong call inside has been accused already, and the whole would only repeat that.
-        is_comparable = not (body and body.is_unrepeatable) and faults == context.ledger.gross_faults
-        if cpu and before is not None and is_comparable and all(map(is_plain, tensors_in(returned))):
+        if cpu and before is not None and is_comparable and faults == context.ledger.gross_faults:
             call = _as_call(operator, arguments, before, returned)
-            outcome = self._compare(call, tested, cpu, body, all_seen, substitutes)
-            if outcome.judgement is None:
-                self._alike.add(key)
-            elif context.audits(call_site) and outcome.judgement.fault:
-                self._accuse(call_site, outcome.judgement, lambda: scripts_for(call, outcome, tested, cpu))
-            if context.replaces(call_site) or (outcome.judgement and outcome.judgement.kind == "ok"):
+            seen = body.names if body and cpu == tested and call_site.device == "gpu" else None
+            path = CpuPath(call, seen, only_aten=all_seen and not (body and body.launches))
+            outcome = self._compare(path, cpu, self._substitutes(call_site), history)
+            history.alike.update([] if outcome.judgement else [kind])
+            judgement = outcome.judgement or Judgement("unaudited", _NO_CPU_PATH)
+            if context.audits(call_site) and judgement.fault:
+                self._accuse(call_site, judgement, lambda: scripts_for(call, outcome, tested, cpu))
+            if context.replaces(call_site) or judgement.kind == "ok":
                 returned = _with_outputs(call.operator, arguments, returned, outcome.outputs())
         if context.audits(call_site):
-            self._note(call_site, outcome.judgement or Judgement("unaudited", _NO_CPU_PATH), all_seen)
+            self._note(call_site, judgement, all_seen)
+            for launch in body.launches if body and judgement.kind == "ok" else ():
+                context.ledger.withdraw("unaudited", launch.call_site, launch.unaudited or "")
         return returned
 
-    def _obstacle(
-        self, tested: Implementation, cpu: Implementation | None, call_site: CallSite, key: Hashable
-    ) -> str | None:
+    def _substitutes(self, call_site: CallSite) -> bool:
+        return self._context.replaces(call_site) or self._rounds_exactly
+
+    def _obstacle(self, tested: Implementation, cpu: Implementation | None, call_site: CallSite) -> str | None:
         """Why the CPU's implementation is not to be run, if it is not."""
         operator, arguments = tested.operator, call_site.arguments
-        if cpu is None or key in self._alike:
+        if cpu is None:
             return _NO_CPU_PATH
         if cpu == tested and not cpu.is_python and cpu.key != "CPU":
             return _NO_CPU_PATH
@@ -153,20 +167,9 @@ class CustomOperators:
             return "a custom operator that may keep state or draw random numbers"
         if sum(tensor.numel() for tensor in tensors_in(arguments)) > _MOST_ELEMENTS:
             return "a custom operator whose inputs are too large for its CPU implementation"
-        return self._given_up.get(operator.full_name)
+        return None
 
-    def _compare(
-        self,
-        call: Call,
-        tested: Implementation,
-        cpu: Implementation,
-        body: Body | None,
-        all_seen: bool,
-        with_values: bool,
-    ) -> Outcome:
-        is_one_function = body is not None and cpu == tested and call.architecture != "cpu"
-        only_aten = all_seen and body is not None and not body.launches
-        path = CpuPath(call, body.names if body and is_one_function else None, only_aten)
+    def _compare(self, path: CpuPath, cpu: Implementation, with_values: bool, history: _History) -> Outcome:
         if not cpu.is_python:
             return self._worker.do(lambda: path.outcome(with_values))
 
@@ -181,8 +184,8 @@ class CustomOperators:
         try:
             return self._worker.do(aside)
         except NoAnswerError as error:
-            self._given_up[call.operator.full_name] = f"its CPU implementation could not be run apart: {error}"
-            return Outcome(Judgement("unaudited", self._given_up[call.operator.full_name]))
+            history.given_up = f"its CPU implementation could not be run apart: {error}"
+            return Outcome(Judgement("unaudited", history.given_up))
 
     def _accuse(self, call_site: CallSite, judgement: Judgement, write_scripts: Callable[[], list[str]]) -> None:
         assert judgement.fault is not None
@@ -203,6 +206,17 @@ class CustomOperators:
             ledger.note(
                 "low_precision", call_site, judgement.low_precision.detail, reason=judgement.low_precision.reason
             )
+
+
+def _kind_of(arguments: Arguments) -> Hashable:
+    """Coarser than a signature, since a sequence that grows has a new one at every step."""
+    switches = (value for value in arguments.values() if isinstance(value, (bool, str, torch.dtype)))
+    return *switches, *((tensor.dtype, *map(int.bit_length, tensor.shape)) for tensor in tensors_in(arguments))
+
+
+def _is_due(turn: int) -> bool:
+    """The 1st, 2nd, 4th, 8th and so on."""
+    return turn & (turn - 1) == 0
 
 
 def _is_an_object(value: Any) -> bool:

@@ -24,8 +24,8 @@ from . import flex
 from .bodies import Body
 from .context import KernelContext
 
-# The calls inside are always audited. Of the calls with one signature, these are also judged whole.
-_TURNS = frozenset(16**power for power in range(16))
+# The calls inside are always audited. Of the calls of about one size, these are also judged whole.
+_TURNS = frozenset((2, 3, 4, *(16**power for power in range(16))))
 
 
 class HigherOrderOperators:
@@ -49,12 +49,14 @@ class HigherOrderOperators:
                 if context.audits(call_site):
                     context.ledger.note("unaudited", call_site, "it takes a function")
                 return operator(*args, **kwargs)
-            body, faults = Body(tensors_in(arguments), checks_memory=False), context.ledger.gross_faults
+            is_whole = "query" in arguments and self._wants_whole(call_site)
+            body = Body(tensors_in(arguments), checks_memory=False)
+            faults = context.ledger.gross_faults if is_whole else None
             with body.following(context):
                 returned = steps(*args, **kwargs)
             body.finish(returned)
-            is_captured = call_site.device == "gpu" and torch.cuda.is_current_stream_capturing()
-            if "query" in arguments and not is_captured and faults == context.ledger.gross_faults:
+            # A wrong call inside has been accused already, and the whole would only repeat that.
+            if is_whole and faults == context.ledger.gross_faults:
                 self._judge_flex(name, call_site, returned)
             elif context.audits(call_site) and body.has_unseen_work:
                 context.ledger.note("unaudited", call_site, "it runs a kernel of its own")
@@ -62,24 +64,26 @@ class HigherOrderOperators:
                 context.ledger.count_audited(call_site, 0.0)
             return returned
 
-    def _judge_flex(self, name: str, call_site: CallSite, returned: Any) -> None:
-        context, operator = self._context, flex.operator_for(name)
-        key = name, *((tensor.dtype, tensor.shape) for tensor in tensors_in(call_site.arguments))
+    def _wants_whole(self, call_site: CallSite) -> bool:
+        if call_site.device == "gpu" and torch.cuda.is_current_stream_capturing():
+            return False
+        sizes = ((each.dtype, *map(int.bit_length, each.shape)) for each in tensors_in(call_site.arguments))
+        key = call_site.operator, *sizes
         self._turns[key] += 1
-        is_due = context.audits(call_site) and self._turns[key] in _TURNS
-        judgement = Judgement("ok")
-        if is_due or context.replaces(call_site):
-            outputs = outputs_of(operator, {}, returned)
-            # It stays on its device, where the tensors that its functions capture are.
-            architecture = after_call(operator, call_site.arguments, {}, {}).architecture
-            arguments, results = map_tensors(torch.Tensor.detach, (call_site.arguments, outputs))
-            call = with_relaxation(Call(operator, arguments, results, architecture))
-            judgement = self._worker.do(lambda: judge(call)) if is_due else judgement
-            if context.replaces(call_site):
-                for output, values in self._worker.do(lambda: attempt(lambda: _on_host(evaluate(call)))).items():
-                    outputs[output].copy_(values)
-        if context.audits(call_site):
-            self._note(call_site, judgement)
+        return self._context.replaces(call_site) or (self._context.audits(call_site) and self._turns[key] in _TURNS)
+
+    def _judge_flex(self, name: str, call_site: CallSite, returned: Any) -> None:
+        operator = flex.operator_for(name)
+        outputs = outputs_of(operator, {}, returned)
+        # It stays on its device, where the tensors that its functions capture are.
+        architecture = after_call(operator, call_site.arguments, {}, {}).architecture
+        arguments, results = map_tensors(torch.Tensor.detach, (call_site.arguments, outputs))
+        call = with_relaxation(Call(operator, arguments, results, architecture))
+        if self._context.audits(call_site):
+            self._note(call_site, self._worker.do(lambda: judge(call)))
+        if self._context.replaces(call_site):
+            for output, values in self._worker.do(lambda: attempt(lambda: _on_host(evaluate(call)))).items():
+                results[output].copy_(values)
 
     def _note(self, call_site: CallSite, judgement: Judgement) -> None:
         """A call with no reference as a whole still had every call inside audited."""

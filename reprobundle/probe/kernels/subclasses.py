@@ -1,4 +1,4 @@
-"""Let a script make tensor subclasses, which torch refuses to do in these ways under a dispatch mode."""
+"""Keep tensor subclasses, such as that of causal_lower_right, working under the probe's modes and wrappers."""
 
 from __future__ import annotations
 
@@ -11,6 +11,17 @@ from ..ops.tensors import is_plain, tensors_in
 
 
 def install() -> None:
+    """Call it after attention has been wrapped."""
+    _allow_construction()
+    name = "scaled_dot_product_attention"
+    if hasattr(torch._C._nn, name):
+        # A subclass is told of a call under this name, and tells attention by comparing it with the public one.
+        setattr(torch._C._nn, name, getattr(torch.nn.functional, name))
+
+
+def _allow_construction() -> None:
+    """Under a dispatch mode, torch refuses to turn a new tensor into a subclass."""
+
     def make(original: Function, *args: Any, **kwargs: Any) -> Any:
         if args[0] is torch.Tensor or not all(map(is_plain, tensors_in(args))):
             return original(*args, **kwargs)

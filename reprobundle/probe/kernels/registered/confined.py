@@ -34,11 +34,15 @@ class Confined(EagerMode):
         cpu = implementation_for(operator, "CPU")
         assert cpu is not None
         self._own.update(map(storage_id, tensors_in(arguments)))
-        # Only Python's generators are left out for native code, which runs beside the script's other threads.
-        before = _generators() if cpu.is_python else None
-        with self:
-            returned = operator.invoke(arguments, cpu.call)
-        if before and before != _generators():
+        state, others = torch.get_rng_state(), cpu.is_python and _pythons_generators()
+        try:
+            with self:
+                returned = operator.invoke(arguments, cpu.call)
+        finally:
+            has_drawn = not torch.equal(state, torch.get_rng_state())  # native code needs no operator to draw
+            if has_drawn:
+                torch.set_rng_state(state)
+        if has_drawn or (others and others != _pythons_generators()):
             raise NoReferenceError(_DRAWS)
         return returned
 
@@ -71,6 +75,6 @@ def _storages(value: Any) -> set[int]:
     return {storage_id(tensor) for tensor in tensors_in(value) if is_plain(tensor)}
 
 
-def _generators() -> bytes:
+def _pythons_generators() -> bytes:
     numpy = sys.modules.get("numpy.random")
-    return pickle.dumps((random.getstate(), numpy and numpy.get_state(), torch.get_rng_state().tolist()))
+    return pickle.dumps((random.getstate(), numpy and numpy.get_state()))

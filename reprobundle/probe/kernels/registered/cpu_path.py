@@ -47,12 +47,15 @@ class Outcome:
 
 
 class CpuPath:
-    """`call` holds CPU copies. `seen` names the calls that its own body made, if the CPU runs the same function."""
+    """`call` holds CPU copies. `seen` names the calls that its own body made, if the CPU runs the same function.
 
-    def __init__(self, call: Call, seen: list[str] | None, all_seen: bool) -> None:
+    With `only_aten`, those calls did all of its work.
+    """
+
+    def __init__(self, call: Call, seen: list[str] | None, only_aten: bool) -> None:
         self._call = call
         self._seen = seen
-        self._all_seen = all_seen
+        self._only_aten = only_aten
         self._fill = 0
         self._floats: torch.dtype | None = None  # None is the call's own dtypes
         self._latest = Confined(0)
@@ -112,7 +115,7 @@ class CpuPath:
         """One function for all devices may still branch. If it does not, its unseen kernel had no effect here."""
         if self._seen is None:
             return True
-        return self._latest.names != self._seen if self._all_seen else bool(set(self._latest.names) - set(self._seen))
+        return self._latest.names != self._seen if self._only_aten else bool(set(self._latest.names) - set(self._seen))
 
     def _is_identical(self, own: Outputs) -> bool:
         outputs = self._call.outputs
@@ -176,7 +179,7 @@ class CpuPath:
         rule = OperatorRule(tf32_family=family, scatters_gradient=is_backward, inner_error=lambda *_: allowance)
         call = with_relaxation(self._with_rule(replace(call, outputs=outputs), rule))
         # Outside ATen, a product may use TF32 whatever the switches say, and Triton's does by default.
-        is_free = family and not self._all_seen and call.architecture != "cpu" and call.narrowest == torch.float32
+        is_free = family and not self._only_aten and call.architecture != "cpu" and call.narrowest == torch.float32
         return replace(call, relaxed=True) if is_free else call
 
     def _judge(self, call: Call) -> Judgement:
