@@ -53,7 +53,6 @@ def install(plan: Plan, log: Log, recorder: ResultRecorder) -> None:
         wrap(torch.cuda, "set_stream", interceptor.on_new_stream)
     launches.install(interceptor.kernels)
     holders.install(interceptor.kernels)
-    subclasses.install()
     Graphs(interceptor.kernels).install()
     if plan.instrument == "audit" or plan.has("replace"):
         for name in MUTATING_COMPOSITES:
@@ -64,6 +63,7 @@ def install(plan: Plan, log: Log, recorder: ResultRecorder) -> None:
             )
     if plan.instrument == "audit":
         wrap(torch.nn.functional, "scaled_dot_product_attention", interceptor.on_attention)
+    subclasses.install()
     if interceptor.streams:
         interceptor.streams.install()
         foreign.install(log)
@@ -100,7 +100,8 @@ class _Mode(EagerMode):
         if types and any(kind.__torch_dispatch__ is not torch.Tensor.__torch_dispatch__ for kind in types):
             return NotImplemented  # the subclass turns it into plain calls, which come back here
         operator, key = _described(func)
-        if key is not None:
+        # A nested or sparse tensor may have a kernel of its own in place of the parts.
+        if key is not None and all(map(is_plain, tensors_in((args, kwargs)))):
             with self:
                 return func._op_dk(key, *args, **kwargs)
         interceptor = self._interceptor

@@ -73,7 +73,9 @@ def wrap(owner: Any, name: str, around: Function) -> None:
     setattr(owner, name, wrapper)
     if _held:
         _held.wrapped.append((owner, name, original))
-    if owner in map(sys.modules.get, ("torch", "torch.nn.functional")) and not hasattr(original, "__code__"):
+    if owner in map(sys.modules.get, ("torch", "torch.nn.functional", "torch.overrides")) and not hasattr(
+        original, "__code__"
+    ):
         # TorchScript knows builtins by identity, and would try to compile the wrapper.
         sys.modules["torch.jit._builtins"]._register_builtin(wrapper, f"aten::{name}")
 

@@ -14,6 +14,7 @@ from ...ops.dispatch_modes import works_on_shapes_only
 from ...ops.operators import Operator
 from ...ops.tensors import tensors_in
 from ...recording import foreign
+from ..bodies import inside_body
 from ..context import KernelContext, Launch
 from . import gradients
 from .against_cpu_path import AgainstCpuPath
@@ -142,6 +143,8 @@ class Holders:
                 running.work.launches[launch.call_site.operator, launch.unaudited] += 1
 
     def _on_pointer(self, tensor: torch.Tensor) -> None:
+        if inside_body:
+            return
         if running := self._innermost():
             running.work.took_pointer = True
             running.pointed_at.append(tensor)
@@ -149,6 +152,8 @@ class Holders:
             foreign.extensions.may_work_unjudged = True
 
     def _on_write(self, since: int, has_changed: bool) -> None:
+        if inside_body:
+            return
         if running := self._innermost(since):
             running.work.has_extension = True
         else:
