@@ -10,6 +10,7 @@ import argparse
 import base64
 import io
 import json
+import logging
 import os
 import sys
 import tempfile
@@ -22,6 +23,7 @@ os.environ["PYTORCH_NVML_BASED_CUDA_CHECK"] = "1"  # so that no import starts th
 HERE = Path(__file__).resolve().parent
 sys.path.insert(1, str(HERE.parents[1]))
 
+import liger_kernel.transformers.monkey_patch  # noqa: E402, F401
 import liger_step  # noqa: E402
 import torch  # noqa: E402
 import transformers  # noqa: E402
@@ -38,6 +40,7 @@ def observed(side, arguments, handed):
         if not (child := os.fork()):
             try:
                 sys.stdout = io.StringIO()
+                logging.disable(logging.WARNING)  # Liger lists the backends that it lacks
                 torch.set_num_threads(1)
                 places.set_project_folders([str(HERE)])
                 events = log.Log(folder)

@@ -69,6 +69,17 @@ class HealthyInPlace(nn.Module):
         return kernel(x * 2, x) if x.is_cuda else x * 2
 
 
+class LeavesScratch(nn.Module):
+    def forward(self, x):
+        scores = x * 2
+        total = scores.sum()
+        return total, kernel(scores - 1, scores) if x.is_cuda else scores
+
+
+class WrongSecondOutput(LeavesScratch):
+    pass
+
+
 class HealthyWithEffects(nn.Module):
     def __init__(self):
         super().__init__()
@@ -196,6 +207,7 @@ with torch.no_grad():
         print(kind.__name__, nn.Sequential(nn.Identity(), kind()).cuda()(sample()).sum().item())
     for kind in (HealthyIn16Bits, WrongScaleIn16Bits):
         kind().to("cuda", torch.bfloat16)(sample(torch.bfloat16))
+    print(LeavesScratch()(sample())[0].item(), WrongSecondOutput()(sample())[1].sum().item())
     module, state = HealthyWithEffects().cuda(), torch.get_rng_state()
     for _ in range(2):
         module(sample())

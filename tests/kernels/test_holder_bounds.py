@@ -8,7 +8,7 @@ from torch import nn
 
 from reprobundle.probe.base.hooks import instruments_off
 from reprobundle.probe.kernels.holders.held import Work, name_of_culprit
-from reprobundle.probe.kernels.holders.judging import Given, judge, sample_of
+from reprobundle.probe.kernels.holders.judging import Given, Precision, judge, sample_of
 from reprobundle.probe.kernels.holders.snapshot import Snapshot
 
 
@@ -21,10 +21,12 @@ class Formula(nn.Module):
         return self.formula(*args)
 
 
-def judged(formula, args, actual, most=1 << 30):
+def judged(formula, args, actual, most=1 << 30, products=0):
     with instruments_off:
         snapshot = Snapshot({"self": Formula(formula), "args": args, "kwargs": {}}, 1 << 30, "cpu")
-        return judge(snapshot, {"result": Given(tuple(actual.shape), sample_of(actual, most))}, None, 0.0)
+        return judge(
+            snapshot, {"result": Given(tuple(actual.shape), sample_of(actual, most))}, None, Precision(0.0, products)
+        )
 
 
 def normal(*shape, dtype=torch.float32, seed=0):
@@ -45,7 +47,7 @@ def test_another_correct_kernel_passes_and_a_dropped_key_does_not(dtype):
     fused = nn.functional.scaled_dot_product_attention
     assert judged(attention, (q, k, v), fused(q, k, v)).kind == "right"
     outcome = judged(attention, (q, k, v), fused(q, k[:, :-1], v[:, :-1]))
-    assert outcome.kind == "wrong" and not outcome.fault.marginal
+    assert outcome.kind == "wrong" and not outcome.faults[0].marginal
 
 
 def test_a_long_row_may_be_added_in_order():
@@ -64,8 +66,10 @@ def test_terms_that_cancel_may_lose_their_digits():
 
 def test_tf32_in_a_product_is_marginal_and_bfloat16_in_a_sum_is_not():
     a, b = normal(64, 256), normal(256, 64, seed=1)
-    assert judged(torch.mm, (a, b), tf32(a) @ tf32(b)).fault.marginal
-    assert not judged(lambda a: a.sum(1), (a,), a.bfloat16().sum(1).float()).fault.marginal
+    assert judged(torch.mm, (a, b), tf32(a) @ tf32(b)).faults[0].marginal
+    # Had an operator made the product, with TF32 off, no kernel would have that excuse.
+    assert not judged(torch.mm, (a, b), tf32(a) @ tf32(b), products=1).faults[0].marginal
+    assert not judged(lambda a: a.sum(1), (a,), a.bfloat16().sum(1).float()).faults[0].marginal
 
 
 @pytest.mark.parametrize(
@@ -84,7 +88,7 @@ def test_a_mismatch_that_may_be_no_fault_decides_nothing(formula, actual):
 
 def test_a_fault_in_a_sample_is_placed_in_the_whole_output():
     x = normal(40, 50)
-    fault = judged(torch.tanh, (x,), x.tanh().index_fill(1, torch.tensor([49]), 5), most=500).fault
+    fault = judged(torch.tanh, (x,), x.tanh().index_fill(1, torch.tensor([49]), 5), most=500).faults[0]
     assert (fault.elements, fault.index[1]) == (500, 49)
 
 

@@ -12,6 +12,7 @@ WRONG = {
     "module.WrongScale",
     "module.WrongScaleIn16Bits",
     "module.WrongInPlace",
+    "module.WrongSecondOutput",
     "function.WrongGradient",
     "function.WrongBackwardAlone",
     "function.WrongFused",

@@ -2,23 +2,26 @@
 
 from __future__ import annotations
 
+import functools
 from collections import Counter
 from dataclasses import asdict, dataclass, replace
 from typing import Any, Hashable
 
 import torch
 
-from ...audit.call import BEYOND_MEASURE, brief
+from ...audit.call import Fault, brief
 from ...ops.context import Context
 from ...ops.tensors import is_expanded, is_plain
 from ...recording import foreign
+from ...recording.ledger import CallSite, Ledger
 from ..context import KernelContext
 from . import gradients
 from .held import HeldCall, Pass, Work, describe_fault, name_of_culprit, site_named
-from .judging import Given, Outcome, judge, rounding_of
+from .judging import Given, Outcome, Precision, judge
 from .schedule import Schedule
 from .signs import UnseenWrites
 from .snapshot import Snapshot, Tensors, on_cpu
+from .uses import Uses
 
 # Every call is judged until this many bytes have been. After that, the 1st, 16th, 256th and so on of each holder is.
 _BYTES_JUDGED_IN_FULL, _LEAST_BYTES_OF_A_CALL = 1 << 31, 1 << 19
@@ -39,14 +42,33 @@ class _Judged:
     context: Context
     snapshot: Snapshot
     work: Work
-    rounding: float
+    precision: Precision
+
+
+@dataclass
+class _Accusation:
+    """A pass is accused once, however many of its outputs are wrong."""
+
+    ledger: Ledger
+    site: CallSite | None
+    kernels: list[str]
+    is_backward: bool
+    is_made: bool = False
+
+    def __call__(self, fault: Fault) -> None:
+        if self.site and not self.is_made:
+            self.is_made = not fault.marginal
+            detail = describe_fault(self.site.operator, self.kernels, fault.output if self.is_backward else None)
+            fault = replace(fault, against="cpu_path")
+            self.ledger.note("wrong", self.site, detail, fault.marginal, fault=asdict(fault))
 
 
 class AgainstCpuPath:
-    def __init__(self, context: KernelContext, writes: UnseenWrites) -> None:
+    def __init__(self, context: KernelContext, writes: UnseenWrites, uses: Uses) -> None:
         self._context = context
         self._ledger = context.ledger
         self._writes = writes
+        self._uses = uses
         self._is_audit = context.plan.instrument == "audit"
         self._replaced = context.plan.targets("replace")
         self._schedule = Schedule()
@@ -87,16 +109,23 @@ class AgainstCpuPath:
         # Only what the CPU path changes is compared, and it changes no weight and nothing too large to copy.
         changeable = {name: each for name, each in after.items() if is_plain(each) and not snapshot.is_left(name, each)}
         given = {name: Given(tuple(each.shape), on_cpu(each)) for name, each in changeable.items()}
-        outcome = judge(snapshot, given, None, rounding_of(call.dtypes))
+        outcome = judge(snapshot, given, None, call.precision)
         if outcome.kind == "no_reference":
             self._refusals[call.kind] = outcome.detail
             return self._pass_up(call, work, outcome.detail)
         self._bytes_left -= max(snapshot.size, _LEAST_BYTES_OF_A_CALL)
         arguments = {name: each for name, each in call.inputs.items() if not name.startswith("self.")}
-        self._conclude(outcome, work, work, call.name, call.locate(), arguments)
+        site = self._conclude(outcome, work, work, call.name, call.locate(), arguments)
+        results = [name for name in given if name.startswith("result")]
+        accuse = _Accusation(self._ledger, site, work.kernels, is_backward=False)
+        for fault in outcome.faults:
+            if len(results) > 1 and fault.output in results:
+                self._uses.when_used(after[fault.output], functools.partial(accuse, fault))
+            else:
+                accuse(fault)
         if self._is_replaced(work, call.name) and not snapshot.has_hooks:
             self._overwrite(changeable, outcome.reference)
-        if outcome.kind == "right" or self._replaced:
+        if self._replaced or (outcome.kind != "undecided" and not accuse.is_made):
             self._follow(call, after, work)
         return None
 
@@ -119,7 +148,7 @@ class AgainstCpuPath:
             return
         if not gradients.CAN_FOLLOW:
             return self._give_up(work, _UNFOLLOWED) if work.has_extension else None
-        judged = _Judged(call.kind, call.name, call.locate(), snapshot, work, rounding_of(call.dtypes))
+        judged = _Judged(call.kind, call.name, call.locate(), snapshot, work, call.precision)
 
         def start() -> Pass:
             return Pass(next(self._writes.clock), self._ledger.gross_faults)
@@ -131,7 +160,7 @@ class AgainstCpuPath:
             if not self._is_replaced(_both_passes(judged, running), judged.name) or snapshot.has_hooks:
                 return None
             given = {name: Given(tuple(gradient.shape), on_cpu(gradient))}
-            return judge(snapshot, given, cotangents, judged.rounding).reference.get(name)
+            return judge(snapshot, given, cotangents, judged.precision).reference.get(name)
 
         backward = gradients.Backward(self._writes, start, end, stand_in if self._replaced else None)
         return backward.attach(call.edges, outputs, call.first_node, snapshot.autocast is not None)
@@ -151,33 +180,32 @@ class AgainstCpuPath:
             self._give_up(own, _UNFOLLOWED)
         else:
             given = {name: Given(tuple(each.shape), each) for name, each in found.items()}
-            outcome = judge(judged.snapshot, given, cotangents, judged.rounding)
-            self._conclude(outcome, own, both, judged.name, judged.context, None)
+            outcome = judge(judged.snapshot, given, cotangents, judged.precision)
+            site = self._conclude(outcome, own, both, judged.name, judged.context, {})
+            for fault in outcome.faults[:1]:
+                _Accusation(self._ledger, site, both.kernels, is_backward=True)(fault)
 
     def _conclude(
-        self, outcome: Outcome, work: Work, suspects: Work, holder: str, context: Context, arguments: Tensors | None
-    ) -> None:
-        """`work` is that of this pass, and `suspects` all that may be behind a fault. Backward has no `arguments`."""
+        self, outcome: Outcome, work: Work, suspects: Work, holder: str, context: Context, arguments: Tensors
+    ) -> CallSite | None:
+        """Count `work`, which is this pass's, as judged. Give the one to accuse, of all that may be behind a fault."""
         if not self._is_audit:
-            return
+            return None
         if outcome.kind not in ("right", "wrong"):
-            return self._give_up(work, outcome.detail)
-        name = name_of_culprit(suspects, holder)
-        site = site_named(
-            name, next(iter(suspects.holders.values())) if len(suspects.holders) == 1 else context, arguments
-        )
+            self._give_up(work, outcome.detail)
+            return None
+        name, times_bound = name_of_culprit(suspects, holder), brief(outcome.times_bound)
+        context = next(iter(suspects.holders.values())) if len(suspects.holders) == 1 else context
+        site = site_named(name, context, arguments)
         foreign.extensions.were_judged |= work.has_extension
         if name not in suspects.kernels:
             self._context.count(site)
-            self._ledger.count_audited(site, brief(min(outcome.times_bound, BEYOND_MEASURE)))
-        for (kernel, why), launches in work.launches.items():
-            for _ in range(launches if why else 0):
-                self._ledger.withdraw("unaudited", site_named(kernel, context), why or "")
-                self._ledger.count_audited(site_named(kernel, context), brief(min(outcome.times_bound, BEYOND_MEASURE)))
-        if fault := outcome.fault:
-            detail = describe_fault(name, suspects.kernels, fault.output if arguments is None else None)
-            self._ledger.note("wrong", site, detail, fault.marginal, fault=asdict(replace(fault, against="cpu_path")))
-        return None
+            self._ledger.count_audited(site, times_bound)
+        for kernel, why in work.launches.elements():
+            if why:
+                self._ledger.withdraw("unaudited", site_named(kernel, context), why)
+                self._ledger.count_audited(site_named(kernel, context), times_bound)
+        return site
 
     def _pass_up(self, call: HeldCall, work: Work, why: str) -> None:
         work.obstacle = work.obstacle or why

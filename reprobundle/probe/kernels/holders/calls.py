@@ -8,6 +8,7 @@ from typing import Any
 
 import torch
 
+from ...base import switches
 from ...base.hooks import Function, instruments_off, wrap
 from ...base.places import script_place
 from ...ops.dispatch_modes import works_on_shapes_only
@@ -18,11 +19,13 @@ from ..bodies import inside_body
 from ..context import KernelContext, Launch
 from . import gradients
 from .against_cpu_path import AgainstCpuPath
+from .confinement import multiplies_matrices
 from .held import Examiner, HeldCall, Pass
 from .signs import UnseenWrites, is_capturing
 from .snapshot import Snapshot
 from .structure import UncopyableError
 from .twins import TwinJudge, TwinRecorder
+from .uses import Uses
 
 __tracebackhide__ = True  # pytest shows the script's frames, not these
 
@@ -43,12 +46,15 @@ class Holders:
         self._context = context
         self._running = _Running()
         self._writes = UnseenWrites(self._on_write, self._on_pointer)
+        self._uses = Uses()
         self._device = "cuda" if context.plan.side == "gpu" else "cpu"
         self._examiner: Examiner
         if context.plan.instrument != "twins":
-            self._examiner = AgainstCpuPath(context, self._writes)
+            self._examiner = AgainstCpuPath(context, self._writes, self._uses)
         else:
-            self._examiner = TwinRecorder(context, self._writes) if self._device == "cuda" else TwinJudge(context)
+            self._examiner = (
+                TwinRecorder(context, self._writes, self._uses) if self._device == "cuda" else TwinJudge(context)
+            )
 
     def install(self) -> None:
         # A forward hook would turn torch.nn's fused paths off.
@@ -64,6 +70,7 @@ class Holders:
         wrap(unbound, "apply", self._on_call)
         base.apply = classmethod(unbound.apply)
         self._writes.install(self._context)
+        self._uses.install(self._context)
         self._context.call_listeners.append(self._on_operator)
         self._context.launch_listeners.append(self._on_launch)
 
@@ -110,6 +117,7 @@ class Holders:
                 self._writes.check(tensors_in((call.args, call.kwargs, call.forward.pointed_at)), is_read=False)
             if call.outer:
                 call.outer.dtypes |= call.dtypes
+                call.outer.exact_products += call.exact_products
             self._examiner.finish(call, result)
         except Exception as error:  # such as no memory for a copy
             call.obstacle = f"its audit raised {type(error).__name__}"
@@ -133,8 +141,13 @@ class Holders:
 
     def _on_operator(self, operator: Operator, args: Any, kwargs: Any, returned: Any) -> None:
         call = self._running.call
-        if call is not None and isinstance(returned, torch.Tensor):
+        if call is None:
+            return
+        if isinstance(returned, torch.Tensor):
             call.dtypes.add(returned.dtype)
+        if multiplies_matrices(operator):
+            family = operator.rule.tf32_family
+            call.exact_products += not (family and switches.tf32_allowed(torch, family))
 
     def _on_launch(self, launch: Launch) -> None:
         with instruments_off:

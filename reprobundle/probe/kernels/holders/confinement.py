@@ -20,7 +20,7 @@ import torch
 
 from ...base.places import PROBE_FOLDER, is_user_file, package_of
 from ...ops.dispatch_modes import EagerMode, restore_view_bits
-from ...ops.operators import describe
+from ...ops.operators import Operator, describe
 from ...ops.tensors import is_plain, storage_id, tensors_in
 
 _TRUSTED_PACKAGES = ("torch", "numpy", "builtins")
@@ -29,7 +29,11 @@ _OUTSIDE_WORLD = ("posix", "nt", "_socket", "_posixsubprocess", "_signal", "_win
 _HARMLESS_CALLS = ("getpid", "fspath", "stat", "getcwd", "_path_normpath")
 _DRAWS = "its CPU path draws random numbers"
 _NO_PATH = "it has no CPU path"
-_PRODUCTS = ("mm", "bmm", "addmm", "baddbmm", "addbmm", "mv", "addmv", "dot", "convolution", "convolution_backward")
+_PRODUCTS = ("mm", "bmm", "addmm", "baddbmm", "addbmm", "mv", "addmv", "dot", "convolution")
+
+
+def multiplies_matrices(operator: Operator) -> bool:
+    return operator.name in _PRODUCTS or "attention" in operator.name
 
 
 class Refusal(BaseException):
@@ -43,7 +47,7 @@ class Confinement(EagerMode):
         super().__init__()
         self.written: set[int] = set()
         self.dtypes: set[torch.dtype] = set()
-        self.multiplies_matrices = False
+        self.products = 0
         self._own = set(map(storage_id, own))
         self._originals = originals
         self._is_given_up = is_given_up
@@ -92,7 +96,7 @@ class Confinement(EagerMode):
         if not written <= self._own:
             self._refuse("its CPU path changes a tensor that it was not given")
         self.written |= written
-        self.multiplies_matrices |= operator.name in _PRODUCTS or "attention" in operator.name
+        self.products += multiplies_matrices(operator)
         returned = func(*args, **kwargs)
         given = {storage_id(tensor) for tensor in tensors_in(arguments) if is_plain(tensor)}
         for tensor in filter(is_plain, tensors_in(returned)):

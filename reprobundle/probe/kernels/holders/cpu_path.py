@@ -35,7 +35,7 @@ class CpuPath:
         self.inputs = inputs
         self.snapshot = snapshot
         self.dtypes: set[torch.dtype] = set()
-        self.multiplies_matrices = False
+        self.products = 0  # of matrices, in the forward pass
         self.gives_gradients = cotangents is not None
         self._cotangents = cotangents
         self._wanted = wanted
@@ -78,6 +78,7 @@ class CpuPath:
             result = confinement.run(lambda: call(*parts["args"], **parts["kwargs"]))
         if any(storage_id(given[name]) in confinement.written for name in snapshot.overlapping):
             raise Refusal("it changes one of several tensors that share memory")
+        self.products = confinement.products
         after = named_tensors({"result": result, **parts})
         outputs = outputs_among(after, given, lambda tensor: storage_id(tensor) in confinement.written)
         if self._cotangents is not None:
@@ -89,7 +90,6 @@ class CpuPath:
             )
             outputs = {name: gradient for name, gradient in zip(self._wanted, found) if gradient is not None}
         self.dtypes |= confinement.dtypes
-        self.multiplies_matrices |= confinement.multiplies_matrices
         return {name: tensor.detach() for name, tensor in outputs.items()}
 
     def _as_given(self, name: str, leaf: torch.Tensor) -> torch.Tensor:

@@ -29,6 +29,10 @@ def edges_of(inputs: Tensors) -> Edges:
     }
 
 
+def is_in_backward() -> bool:
+    return CAN_FOLLOW and torch._C._current_autograd_node() is not None
+
+
 def running_pass() -> Any:
     """What `on_start` gave for the innermost `Backward` that the running node belongs to."""
     node = torch._C._current_autograd_node() if CAN_FOLLOW else None

@@ -13,6 +13,7 @@ from ...base.places import script_place
 from ...ops.context import Context
 from ...recording.ledger import CallSite
 from .gradients import Edges
+from .judging import Precision, rounding_of
 from .snapshot import Snapshot, Tensors
 from .structure import named_tensors
 
@@ -73,6 +74,7 @@ class HeldCall:
     edges: Edges = field(default_factory=dict)
     first_node: int = 0
     dtypes: set[torch.dtype] = field(default_factory=set)  # of what operators gave while it ran
+    exact_products: int = 0  # of matrices, by operators that may not use TF32
     # For twins: what pairs it with a call of another run, the keys of the holders within it, and the script's line.
     key: str = ""
     inner: list[str] = field(default_factory=list)
@@ -82,6 +84,10 @@ class HeldCall:
     @property
     def is_module(self) -> bool:
         return isinstance(self.holder, torch.nn.Module)
+
+    @property
+    def precision(self) -> Precision:
+        return Precision(rounding_of(self.dtypes), self.exact_products)
 
     @property
     def parts(self) -> dict[str, Any]:

@@ -39,12 +39,20 @@ class Given:
 
 
 @dataclass(frozen=True)
+class Precision:
+    """What the operators within the GPU's call showed of its arithmetic."""
+
+    rounding: float = 0.0  # of the narrowest type that they gave
+    exact_products: int = 0  # of matrices, without TF32
+
+
+@dataclass(frozen=True)
 class Outcome:
     """`undecided` has a reference, and a mismatch that may be no fault. `detail` says why for the last two kinds."""
 
     kind: Literal["right", "wrong", "undecided", "no_reference"]
     detail: str = ""
-    fault: Fault | None = None
+    faults: list[Fault] = field(default_factory=list)  # one for each wrong output, the most telling first
     times_bound: float = 0.0
     reference: Tensors = field(default_factory=dict)
 
@@ -65,13 +73,13 @@ def judge(
     snapshot: Snapshot,
     given: dict[str, Given],
     cotangents: Tensors | None,
-    rounding: float,
+    precision: Precision,
     inputs: Tensors | None = None,
 ) -> Outcome:
-    """`given` are gradients if there are `cotangents`. `rounding` is that of the narrowest type seen in the call."""
+    """`given` are gradients if there are `cotangents`."""
     try:
         path = CpuPath(snapshot, snapshot.tensors() if inputs is None else inputs, cotangents, list(given))
-        return path.apart(_Trial(path, given, rounding).outcome)
+        return path.apart(_Trial(path, given, precision).outcome)
     except (Refusal, UncopyableError) as error:
         return Outcome("no_reference", str(error))
     except (Exception, SystemExit) as error:
@@ -79,10 +87,11 @@ def judge(
 
 
 class _Trial:
-    def __init__(self, path: CpuPath, given: dict[str, Given], rounding: float) -> None:
+    def __init__(self, path: CpuPath, given: dict[str, Given], precision: Precision) -> None:
         self._path = path
         self._given = given
-        self._rounding = rounding
+        self._rounding = precision.rounding
+        self._exact_products = precision.exact_products
         self._wide: torch.dtype | None = None
         self._reference: Tensors = {}
         self._noise: Tensors = {}
@@ -105,13 +114,16 @@ class _Trial:
             if measure:
                 measure()
             excesses = {name: self._excess(name, self._step) for name in whole}
-            worst = max(excesses, key=lambda name: float(excesses[name].max()))
-            times_bound = float(excesses[worst].max())
+            times_bound = max(float(excess.max()) for excess in excesses.values())
             if times_bound <= 1:
                 return Outcome("right", times_bound=times_bound, reference=whole)
-        if doubt := self._doubt(worst, excesses[worst] > 1):
-            return Outcome("undecided", doubt)
-        return Outcome("wrong", fault=self._fault(worst, excesses[worst]), times_bound=times_bound, reference=whole)
+        failing = [name for name in self._given if name in whole and float(excesses[name].max()) > 1]
+        doubts = {name: self._doubt(name, excesses[name] > 1) for name in failing}
+        faults = [self._fault(name, excesses[name]) for name in failing if not doubts[name]]
+        if not faults:
+            return Outcome("undecided", doubts[failing[0]] or "")
+        faults.sort(key=lambda fault: (fault.marginal, fault.output.startswith("self.")))
+        return Outcome("wrong", faults=faults, times_bound=times_bound, reference=whole)
 
     def _widest_run(self) -> Tensors:
         """A CPU path may mix its inputs with float32 tensors of its own, or ask for one dtype."""
@@ -212,13 +224,13 @@ class _Trial:
                 flat, position = divmod(flat, size)
                 index.append(position)
             fault = replace(fault, index=index[::-1], map=None)
-        return replace(fault, marginal=self._is_marginal())
+        return replace(fault, marginal=self._is_marginal(name))
 
-    def _is_marginal(self) -> bool:
+    def _is_marginal(self, name: str) -> bool:
         """A kernel may multiply float32 matrices in TF32, as Triton does by default."""
         step = self._step * (_MARGIN_IN_16_BITS if self._step >= _TF32_ROUNDING else _MARGIN)
-        step = max(step, _TF32_ROUNDING) if self._path.multiplies_matrices else step
-        return all(float(self._excess(name, step).max()) <= 1 for name in self._reference)
+        step = max(step, _TF32_ROUNDING) if self._path.products > self._exact_products else step
+        return float(self._excess(name, step).max()) <= 1
 
 
 def _rms(values: torch.Tensor) -> float:

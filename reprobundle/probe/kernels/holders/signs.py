@@ -126,7 +126,8 @@ class UnseenWrites:
                 self._look_for_libraries()
                 for each in _on_gpu([tensor]):
                     self.check([each], is_read=False)
-                    self._remember(each, always=True)
+                    if self._notes.get(each) is None:
+                        self._remember(each, always=True)
                     self._on_pointer(each)
         return original(tensor)
 
@@ -144,6 +145,7 @@ def _on_gpu(tensors: Iterable[torch.Tensor]) -> list[torch.Tensor]:
 
 def _is_for_a_kernel() -> bool:
     for frame in frames():
-        if frame.f_code.co_name != "__cuda_array_interface__":
+        # Triton reads a launch's arguments in generated code, which belongs to no package.
+        if package_of(frame) and frame.f_code.co_name != "__cuda_array_interface__":
             return package_of(frame) not in _SEEN_PACKAGES or frame.f_globals["__name__"] == _LAUNCHING_PART_OF_TORCH
     return False

@@ -6,9 +6,10 @@ The GPU's run keeps the module's inputs and outputs. The CPU's run is handed tho
 from __future__ import annotations
 
 import base64
+import functools
 import itertools
 import os
-from dataclasses import asdict, dataclass, field, replace
+from dataclasses import asdict, astuple, dataclass, field, replace
 from typing import Any
 
 import torch
@@ -22,10 +23,11 @@ from ...ops.tensors import dtype_name, is_inexact, is_plain, raw_bytes
 from ..context import KernelContext
 from . import gradients
 from .held import HeldCall, Pass, Work, describe_fault, name_of_culprit, site_named
-from .judging import Given, judge, rounding_of, sample_of
+from .judging import Given, Precision, judge, sample_of
 from .schedule import Schedule
 from .signs import UnseenWrites
 from .snapshot import Snapshot, Tensors, on_cpu, size_of
+from .uses import Uses
 
 # Up to the first figure every module is kept, and from there on only the first of each class. They go into the bundle.
 _BYTES_FOR_ALL, _MOST_BYTES = 4_000_000, 24_000_000
@@ -35,7 +37,7 @@ _ROOM = 1 << 28
 
 @dataclass
 class Kept:
-    """One pass of a call. `tensors` has groups by name, and `facts` only strings, integers, floats and lists."""
+    """One pass of a call, or a use of one of its outputs. `facts` are strings, numbers and lists of them."""
 
     facts: dict[str, Any]
     tensors: dict[str, Tensors] = field(default_factory=dict)
@@ -55,9 +57,10 @@ def _summary(weight: torch.Tensor) -> Tensors:
 
 
 class TwinRecorder:
-    def __init__(self, context: KernelContext, writes: UnseenWrites) -> None:
+    def __init__(self, context: KernelContext, writes: UnseenWrites, uses: Uses) -> None:
         self._context = context
         self._writes = writes
+        self._uses = uses
         self._schedule = Schedule()
         self._seen: set[str] = set()
         self._kinds: set[Any] = set()
@@ -98,7 +101,7 @@ class TwinRecorder:
             "key": call.key,
             "holder": call.name,
             "inner": sorted(set(call.inner)),
-            "rounding": rounding_of(call.dtypes),
+            "precision": list(astuple(call.precision)),
             "autocast": dtype_name(snapshot.autocast) if snapshot.autocast else "",
             "settings": [[name, value] for name, value in snapshot.settings.items()],
         }
@@ -108,6 +111,9 @@ class TwinRecorder:
         context = call.locate()
         results = {name: each for name, each in after.items() if name.startswith("result") and is_plain(each)}
         self._keep(kept, results, work, context)
+        for name in kept.tensors["outputs"] if len(results) > 1 else ():
+            use = Kept({"key": call.key, "holder": call.name, "used": name})
+            self._uses.when_used(results[name], functools.partial(self._note, use, context))
         if snapshot.with_grad and gradients.CAN_FOLLOW:
             self._follow(call, after, work, context, snapshot.autocast is not None)
 
@@ -128,17 +134,19 @@ class TwinRecorder:
         # The arguments' gradients come first, and those of the last layers before those of the first.
         chosen = sorted(outputs, key=lambda name: name.startswith("self."))[:_MOST_OUTPUTS]
         kept.tensors["outputs"] = {name: on_cpu(sample_of(outputs[name], _SAMPLE_OF_AN_OUTPUT)) for name in chosen}
-        order = next(self._order)
         kept.facts.update(
-            order=order,
             shapes=[[name, list(outputs[name].shape)] for name in chosen],
             culprit=name_of_culprit(work, kept.facts["holder"]),
             kernels=work.kernels,
             module=context["module"] or "",
         )
         self._used_bytes += sum(map(size_of, kept.tensors.values()))
+        self._note(kept, context)
+
+    def _note(self, kept: Kept, context: Context) -> None:
+        order = kept.facts["order"] = next(self._order)
         site = site_named(kept.facts["holder"], context)
-        self._context.ledger.note("no_cpu_path", site, f"pass {order}", stored=_stored(kept, self._context))
+        self._context.ledger.note("no_cpu_path", site, f"record {order}", stored=_stored(kept, self._context))
 
 
 class TwinJudge:
@@ -174,18 +182,23 @@ class TwinJudge:
         if inputs is None:
             return
         snapshot.autocast = getattr(torch, forward.facts["autocast"]) if forward.facts["autocast"] else None
-        for kept in passes:
+        used = {kept.facts["used"] for kept in passes if "used" in kept.facts}
+        for kept in (each for each in passes if "used" not in each.facts):
             if any(earlier.facts["order"] < kept.facts["order"] for earlier, *_ in self._wrong):
                 return
             given = {name: Given(tuple(shape), kept.tensors["outputs"][name]) for name, shape in kept.facts["shapes"]}
             cotangents = kept.tensors.get("cotangents")
             if cotangents:
                 given = {name: each for name, each in given.items() if name in snapshot.differentiable}
-            outcome = judge(snapshot, given, cotangents, forward.facts["rounding"], inputs)
-            if outcome.fault and not outcome.fault.marginal:
+            elif len(given) > 1:
+                given = {name: each for name, each in given.items() if name in used}
+            if not given:
+                continue
+            outcome = judge(snapshot, given, cotangents, Precision(*forward.facts["precision"]), inputs)
+            if outcome.faults and not outcome.faults[0].marginal:
                 # A module inside it that was not compared may be the one at fault.
                 name = kept.facts["culprit" if self._cleared.issuperset(forward.facts["inner"]) else "holder"]
-                self._wrong.append((kept, outcome.fault, name, {**call.locate(), "module": kept.facts["module"]}))
+                self._wrong.append((kept, outcome.faults[0], name, {**call.locate(), "module": kept.facts["module"]}))
                 return
             if outcome.kind not in ("right", "wrong"):
                 return
