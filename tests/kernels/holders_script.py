@@ -115,6 +115,20 @@ class NativeOnly(nn.Module):
         return x
 
 
+class BoundKernel(nn.Module):
+    """Its kernel is bound to its buffers beforehand, so no call takes a pointer."""
+
+    def __init__(self):
+        super().__init__()
+        self.given, self.out = torch.zeros(8, 96, device="cuda"), torch.zeros(8, 96, device="cuda")
+        self.launch, self.arguments = ctypes.memmove, (self.out.data_ptr(), self.given.data_ptr(), 8 * 96 * 4)
+
+    def forward(self, x):
+        self.given.copy_(x)
+        self.launch(*self.arguments)
+        return self.out + 1
+
+
 class Draws(nn.Module):
     def forward(self, x):
         return kernel(x) if x.is_cuda else x + torch.rand_like(x)
@@ -208,6 +222,7 @@ with torch.no_grad():
     for kind in (HealthyIn16Bits, WrongScaleIn16Bits):
         kind().to("cuda", torch.bfloat16)(sample(torch.bfloat16))
     print(LeavesScratch()(sample())[0].item(), WrongSecondOutput()(sample())[1].sum().item())
+    BoundKernel()(sample())
     module, state = HealthyWithEffects().cuda(), torch.get_rng_state()
     for _ in range(2):
         module(sample())

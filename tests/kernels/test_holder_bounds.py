@@ -1,5 +1,6 @@
 """The bound of a holder is measured on its CPU path. Other formulas, right and wrong, stand for the GPU."""
 
+import ctypes
 from collections import Counter
 
 import pytest
@@ -10,6 +11,7 @@ from reprobundle.probe.base.hooks import instruments_off
 from reprobundle.probe.kernels.holders.held import Work, name_of_culprit
 from reprobundle.probe.kernels.holders.judging import Given, Precision, judge, sample_of
 from reprobundle.probe.kernels.holders.snapshot import Snapshot
+from reprobundle.probe.kernels.holders.structure import UncopyableError
 
 
 class Formula(nn.Module):
@@ -84,6 +86,19 @@ def test_tf32_in_a_product_is_marginal_and_bfloat16_in_a_sum_is_not():
 def test_a_mismatch_that_may_be_no_fault_decides_nothing(formula, actual):
     args = normal(6, 10), torch.arange(6)[:, None] < 4
     assert judged(formula, args, actual(*args)).kind == "undecided"
+
+
+def test_a_kernel_that_is_bound_to_its_buffers_is_not_launched_again():
+    launches = []
+    assert judged(ctypes.CFUNCTYPE(None)(lambda: launches.append(1)), (), normal(3)).kind == "no_reference"
+    assert not launches
+
+
+def test_a_tensor_whose_memory_was_freed_is_not_read():
+    x = normal(100)
+    x.untyped_storage().resize_(0)
+    with pytest.raises(UncopyableError):
+        judged(torch.tanh, (x,), normal(100))
 
 
 def test_a_fault_in_a_sample_is_placed_in_the_whole_output():

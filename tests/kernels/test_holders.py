@@ -59,6 +59,10 @@ def test_a_holder_that_cannot_be_judged_is_unaudited(audit):
     assert observed(audit, "unaudited").keys() == names
 
 
+def test_a_change_that_no_holder_accounts_for_keeps_the_run_from_being_cleared(audit):
+    assert audit.audit.foreign == ["native code"]
+
+
 def test_no_native_code_is_given_cpu_tensors(audit):
     assert "CPU pointer" not in audit.stdout and "native code" not in audit.stdout
 

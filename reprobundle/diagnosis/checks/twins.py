@@ -42,8 +42,9 @@ def examine_twins(state: DiagnosisState) -> None:
 
 def _wrong_twins(state: DiagnosisState, on_gpu: list[Change], on_both: list[Change]) -> list[Observation]:
     recorded = state.subject.run(*on_gpu, *on_both, instrument="twins")
-    calls = [_handed(call.evidence, recorded) for call in recorded.observed("no_cpu_path") if call.evidence]
-    return state.pair.reference.run_given(calls, *on_both, instrument="twins").observed("wrong") if calls else []
+    kept = recorded.observed("no_cpu_path")
+    calls = [_handed(call.evidence, recorded) for call in kept if call.evidence]
+    return state.pair.reference.run_given(calls, *on_both, instrument="twins").observed("wrong") if kept else []
 
 
 def _handed(evidence: Evidence, recording: Recording) -> dict[str, Any]:

@@ -51,7 +51,6 @@ _REFERENCES: dict[Reference, tuple[str, str]] = {
     "interpreter": ("the interpreter", "the same launch, interpreted on the CPU"),
     "cpu_path": ("its CPU path", "its own implementation for the CPU"),
     "cpu_run": ("the CPU's module", "the module that the CPU's run has in the same place, with equal weights"),
-    "afresh": ("the reference", "the same work run afresh"),
 }
 _NAMESPACES_OF_PYTORCH = ("aten", "prims", "higher_order", "quantized", "quantized_decomposed", "inductor")
 _KINDS_OF_KERNEL = {"triton": "kernel", "module": "module", "function": "function"}

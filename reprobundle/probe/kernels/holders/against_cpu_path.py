@@ -11,7 +11,7 @@ import torch
 
 from ...audit.call import Fault, brief
 from ...ops.context import Context
-from ...ops.tensors import is_expanded, is_plain
+from ...ops.tensors import is_expanded
 from ...recording import foreign
 from ...recording.ledger import CallSite, Ledger
 from ..context import KernelContext
@@ -20,7 +20,7 @@ from .held import HeldCall, Pass, Work, describe_fault, name_of_culprit, site_na
 from .judging import Given, Outcome, Precision, judge
 from .schedule import Schedule
 from .signs import UnseenWrites
-from .snapshot import Snapshot, Tensors, on_cpu
+from .snapshot import Snapshot, Tensors, is_readable, on_cpu
 from .uses import Uses
 
 # Every call is judged until this many bytes have been. After that, the 1st, 16th, 256th and so on of each holder is.
@@ -107,7 +107,9 @@ class AgainstCpuPath:
 
         after = call.tensors_after(result)
         # Only what the CPU path changes is compared, and it changes no weight and nothing too large to copy.
-        changeable = {name: each for name, each in after.items() if is_plain(each) and not snapshot.is_left(name, each)}
+        changeable = {
+            name: each for name, each in after.items() if is_readable(each) and not snapshot.is_left(name, each)
+        }
         given = {name: Given(tuple(each.shape), on_cpu(each)) for name, each in changeable.items()}
         outcome = judge(snapshot, given, None, call.precision)
         if outcome.kind == "no_reference":

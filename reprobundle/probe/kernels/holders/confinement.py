@@ -9,7 +9,6 @@ from __future__ import annotations
 import contextlib
 import functools
 import logging
-import os
 import sys
 import threading
 import warnings
@@ -22,22 +21,18 @@ from ...base.places import PROBE_FOLDER, is_user_file, package_of
 from ...ops.dispatch_modes import EagerMode, restore_view_bits
 from ...ops.operators import Operator, describe
 from ...ops.tensors import is_plain, storage_id, tensors_in
+from .native import NO_PATH, Refusal, is_trusted
 
-_TRUSTED_PACKAGES = ("torch", "numpy", "builtins")
 _POINTERS = ("data_ptr", "const_data_ptr", "__dlpack__", "_to_dlpack", "_to_dlpack_versioned")
 _OUTSIDE_WORLD = ("posix", "nt", "_socket", "_posixsubprocess", "_signal", "_winapi", "_ctypes", "_random")
 _HARMLESS_CALLS = ("getpid", "fspath", "stat", "getcwd", "_path_normpath")
+_GPU_WORK = ("run", "replay", "capture_begin", "record", "wait")
 _DRAWS = "its CPU path draws random numbers"
-_NO_PATH = "it has no CPU path"
 _PRODUCTS = ("mm", "bmm", "addmm", "baddbmm", "addbmm", "mv", "addmv", "dot", "convolution")
 
 
 def multiplies_matrices(operator: Operator) -> bool:
     return operator.name in _PRODUCTS or "attention" in operator.name
-
-
-class Refusal(BaseException):
-    """The message says why, as a clause. It is no Exception, which the holder's code might catch."""
 
 
 class Confinement(EagerMode):
@@ -89,7 +84,7 @@ class Confinement(EagerMode):
         arguments = operator.bind(args, kwargs)
         devices = [*(each.device for each in tensors_in(arguments)), torch.device(arguments.get("device") or "cpu")]
         if not _is_of_torch(operator.full_name) or any(each.type not in ("cpu", "meta") for each in devices):
-            self._refuse(_NO_PATH)
+            self._refuse(NO_PATH)
         if operator.is_random(arguments):
             self._refuse(_DRAWS)
         written = {storage_id(tensor) for name in operator.written for tensor in tensors_in(arguments[name])}
@@ -128,13 +123,13 @@ class Confinement(EagerMode):
             self._importing = frame
         elif module in ("random", "torch.random", "torch.cuda.random"):
             self._refuse(_DRAWS)
-        elif module.startswith("triton.") and code.co_name == "run":
-            self._refuse(_NO_PATH)
+        elif module.startswith(("triton.", "torch.cuda.")) and code.co_name in _GPU_WORK:
+            self._refuse(NO_PATH)
         elif module == "torch._ops" and code.co_name == "__call__":
             # One kernel may be registered for all devices, and the dispatch mode is then never told of the call.
             called = frame.f_locals.get("self")
             if not _is_of_torch(str(called)):
-                self._refuse(_NO_PATH)
+                self._refuse(NO_PATH)
         elif code.co_name in ("forward", "_call_impl") and id(frame.f_locals.get("self")) in self._originals:
             self._refuse("it cannot be copied")
         if is_user_file(code.co_filename):
@@ -143,8 +138,8 @@ class Confinement(EagerMode):
     def _on_native_call(self, frame: FrameType, function: Any) -> None:
         name = getattr(function, "__name__", "")
         module = getattr(function, "__module__", None) or type(getattr(function, "__self__", None)).__module__
-        if name in _POINTERS:
-            self._refuse(_NO_PATH)
+        if name in _POINTERS or (module == "torch._C._distributed_c10d" and name not in ("rank", "size")):
+            self._refuse(NO_PATH)
         if (module in _OUTSIDE_WORLD and name not in _HARMLESS_CALLS) or (module in ("io", "_io") and name == "open"):
             self._refuse("its CPU path uses files, processes or random numbers")
         is_torchs = package_of(frame) == "torch" or frame.f_code.co_filename.startswith(PROBE_FOLDER)
@@ -152,8 +147,8 @@ class Confinement(EagerMode):
         # A method has the module of its object's class, which may be the script's own subclass of Tensor or dict.
         is_method = isinstance(owner, (torch.Tensor, dict, list, tuple, type, torch._C._FunctionBase))
         is_nameless = type(owner).__name__ == "PyCapsule" and not function.__module__
-        if not (is_torchs or is_method or (_is_trusted(module) and not is_nameless)):
-            self._refuse(_NO_PATH)
+        if not (is_torchs or is_method or (is_trusted(module) and not is_nameless)):
+            self._refuse(NO_PATH)
 
     def _remember_variables(self, frame: FrameType) -> None:
         """The script's own code may count its calls or collect its outputs, in globals and in closures."""
@@ -196,17 +191,6 @@ def _restorer(value: Any) -> Callable[[], None] | None:
 
 def _is_of_torch(operator: str) -> bool:
     return operator.startswith(("aten.", "prims.", "prim.", "profiler."))
-
-
-@functools.lru_cache(maxsize=None)
-def _is_trusted(module: str) -> bool:
-    package = module.partition(".")[0]
-    if package in _TRUSTED_PACKAGES or package in sys.builtin_module_names:
-        return True
-    if hasattr(sys, "stdlib_module_names"):
-        return package in sys.stdlib_module_names
-    file = getattr(sys.modules.get(package), "__file__", None) or ""
-    return file.startswith(os.path.dirname(os.__file__)) and "-packages" not in file
 
 
 class _Muted:

@@ -10,7 +10,8 @@ import torch
 
 from ...base.hooks import instruments_off
 from ...ops.tensors import storage_id
-from .confinement import Confinement, Refusal, unnoticed
+from .confinement import Confinement, unnoticed
+from .native import Refusal
 from .snapshot import Snapshot, Tensors
 from .structure import named_tensors
 

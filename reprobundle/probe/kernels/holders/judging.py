@@ -16,8 +16,8 @@ from ...audit.call import Fault, fault_at
 from ...audit.judging.compare import errors
 from ...base.sampling import HIGHEST_FILL, SAMPLE_STEP
 from ...ops.tensors import FLOAT8_TYPES, is_inexact, wide_dtype
-from .confinement import Refusal
 from .cpu_path import CpuPath
+from .native import Refusal
 from .snapshot import Snapshot, Tensors
 from .structure import UncopyableError
 

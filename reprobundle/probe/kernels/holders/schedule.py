@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections import defaultdict
 from typing import Hashable
 
+import torch
+
 from ...ops.tensors import tensors_in
 from .held import HeldCall
 
@@ -19,6 +21,8 @@ class Schedule:
         self._tried: dict[Hashable, set[Hashable]] = defaultdict(set)
 
     def room_for(self, call: HeldCall) -> int | None:
+        if type(call.holder) is torch.nn.Sequential:  # it has no path of its own
+            return None
         kind = call.kind
         if kind in self.holders:
             return _ROOM_FOR_A_HOLDER

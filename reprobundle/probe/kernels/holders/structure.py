@@ -11,9 +11,11 @@ from typing import Any, Callable
 
 import torch
 
+from .native import Forbidden, is_trusted
+
 _MOST_OBJECTS = 200_000
 _ATOMS = frozenset((int, bool, str, bytes, type(None), torch.dtype, torch.Size))
-_SHARED = (type, types.ModuleType, types.FunctionType, enum.Enum)
+_SHARED = (type, types.ModuleType, types.FunctionType, enum.Enum, Forbidden)
 _SHARED_PACKAGES = ("builtins", "logging", "threading", "queue", "weakref", "multiprocessing", "concurrent")
 # A name leaves these out, and so reads as the script would write it.
 _TABLES_OF_A_MODULE = ("_parameters", "_buffers", "_modules")
@@ -71,7 +73,7 @@ class Copier:
             return value.copy()
         blank = _blank_like(value)
         if blank is None:
-            return value
+            return value if isinstance(value, _SHARED) or is_trusted(type(value).__module__) else Forbidden()
         self._copies[id(value)] = value, blank  # before its parts, which may lead back to it
         self._fill(blank, value, name)
         return blank

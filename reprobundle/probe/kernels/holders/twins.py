@@ -19,18 +19,18 @@ from ...audit.judging.compare import errors
 from ...base.hooks import instruments_off
 from ...base.places import script_place
 from ...ops.context import Context
-from ...ops.tensors import dtype_name, is_inexact, is_plain, raw_bytes
+from ...ops.tensors import dtype_name, is_inexact, raw_bytes
 from ..context import KernelContext
 from . import gradients
 from .held import HeldCall, Pass, Work, describe_fault, name_of_culprit, site_named
 from .judging import Given, Precision, judge, sample_of
 from .schedule import Schedule
 from .signs import UnseenWrites
-from .snapshot import Snapshot, Tensors, on_cpu, size_of
+from .snapshot import Snapshot, Tensors, is_readable, on_cpu, size_of
 from .uses import Uses
 
 # Up to the first figure every module is kept, and from there on only the first of each class. They go into the bundle.
-_BYTES_FOR_ALL, _MOST_BYTES = 4_000_000, 24_000_000
+_BYTES_FOR_ALL, _MOST_BYTES = 4_000_000, 16_000_000
 _SAMPLE_OF_AN_OUTPUT, _SAMPLE_OF_A_WEIGHT, _MOST_OUTPUTS = 1 << 14, 64, 12
 _ROOM = 1 << 28
 
@@ -109,7 +109,7 @@ class TwinRecorder:
         for part in ("samples", "totals"):
             kept.tensors[part] = {name: summary[part] for name, summary in weights.items()}
         context = call.locate()
-        results = {name: each for name, each in after.items() if name.startswith("result") and is_plain(each)}
+        results = {name: each for name, each in after.items() if name.startswith("result") and is_readable(each)}
         self._keep(kept, results, work, context)
         for name in kept.tensors["outputs"] if len(results) > 1 else ():
             use = Kept({"key": call.key, "holder": call.name, "used": name})
