@@ -35,7 +35,7 @@ def _outline(value: Any) -> Hashable:
         return value.dtype, value.shape, value.stride(), value.device
     if isinstance(value, (list, tuple)):
         return tuple(map(_outline, value))
-    return value if isinstance(value, (int, str)) else kind
+    return value if isinstance(value, (int, str)) else kind.__name__
 
 
 def is_small(arguments: Arguments) -> bool:

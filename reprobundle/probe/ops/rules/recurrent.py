@@ -97,7 +97,8 @@ class _Direction:
         from_hidden = _linear(hiddens, weights.hidden, weights.hidden_bias)
         grad_hidden = torch.zeros_like(self.hidden) if grad_hidden is None else grad_hidden
         grad_cell = torch.zeros_like(self.cell) if grad_cell is None else grad_cell
-        incoming, of_projection = grad_output.split(self._sizes), []
+        incoming = grad_output.split(self._sizes)
+        of_projection: list[Tensor] = []
         if self._mode == _LSTM:
             of_input, grad_hidden, grad_cell, of_projection = self._lstm_backward(
                 from_hidden, incoming, grad_hidden, grad_cell
