@@ -6,31 +6,59 @@ Whatever does not depend on the step before is computed for all rows at once, si
 
 from __future__ import annotations
 
-from typing import Any, NamedTuple, Sequence
+from typing import Any, Callable, NamedTuple, Sequence
 
 import torch
 from torch import Tensor
 
-from .rule import Kind, OperatorRule
+from .rule import ROUND_STEP, Kind, OperatorRule
 from .table import declare, defines
 
 _RELU, _TANH, _LSTM, _GRU = range(4)  # cuDNN and MIOpen number their modes alike
 
 declare("*rnn*", OperatorRule(tf32_family="rnn"))
 declare("_cudnn_init_dropout_state _cudnn_rnn_flatten_weight", OperatorRule(Kind.NO_COMPUTE))
+declare(
+    "_cudnn_rnn _cudnn_rnn_backward miopen_rnn miopen_rnn_backward mkldnn_rnn_layer mkldnn_rnn_layer_backward",
+    OperatorRule(rounds_own_steps=True),
+)
+
+# Applied to each value that a kernel may store between two of its steps.
+Rounding = Callable[[Tensor], Tensor]
 
 
-def _lstm_cell(gates: Tensor, cell: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-    enter, forget, candidate, leave = gates.chunk(4, -1)
-    opened = (enter.sigmoid(), forget.sigmoid(), candidate.tanh(), leave.sigmoid())
-    cell = opened[1] * cell + opened[0] * opened[2]
-    return opened[3] * cell.tanh(), cell, torch.cat(opened, -1)
+def _exactly(values: Tensor) -> Tensor:
+    return values
 
 
-def _gru_cell(from_input: Tensor, from_hidden: Tensor, hidden: Tensor) -> Tensor:
-    (reset_i, update_i, new_i), (reset_h, update_h, new_h) = from_input.chunk(3, -1), from_hidden.chunk(3, -1)
-    new = (new_i + (reset_i + reset_h).sigmoid() * new_h).tanh()
-    return new + (update_i + update_h).sigmoid() * (hidden - new)
+def _lstm_gates(gates: Tensor, rounded: Rounding = _exactly) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+    width = gates.shape[-1] // 4
+    enter, forget, _, leave = rounded(gates.sigmoid()).chunk(4, -1)
+    return enter, forget, rounded(gates.narrow(-1, 2 * width, width).tanh()), leave
+
+
+def _lstm_states(opened: Sequence[Tensor], cell: Tensor, rounded: Rounding = _exactly) -> tuple[Tensor, Tensor]:
+    enter, forget, candidate, leave = opened
+    cell = rounded(forget * cell + enter * candidate)
+    return rounded(leave * cell.tanh()), cell
+
+
+def _gru_gates(
+    from_input: Tensor, from_hidden: Tensor, rounded: Rounding = _exactly
+) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+    """The reset and update gates, the new state, and the old state's part in it."""
+    widths = [from_input.shape[-1] // 3 * count for count in (2, 1)]
+    (gates_i, new_i), (gates_h, new_h) = (
+        from_input.split_with_sizes(widths, -1),
+        from_hidden.split_with_sizes(widths, -1),
+    )
+    reset, update = rounded((gates_i + gates_h).sigmoid()).chunk(2, -1)
+    return reset, update, rounded((new_i + reset * new_h).tanh()), new_h
+
+
+def _gru_cell(from_input: Tensor, from_hidden: Tensor, hidden: Tensor, rounded: Rounding = _exactly) -> Tensor:
+    _, update, new, _ = _gru_gates(from_input, from_hidden, rounded)
+    return rounded(new + update * (hidden - new))
 
 
 class _Weights(NamedTuple):
@@ -64,11 +92,19 @@ class _Direction:
     """One layer's pass over a sequence in one direction. Outside an LSTM, `cell` is carried along and never read."""
 
     def __init__(
-        self, mode: int, rows: Tensor, sizes: list[int], states: Sequence[Tensor], weights: _Weights, reverse: bool
+        self,
+        mode: int,
+        rows: Tensor,
+        sizes: list[int],
+        states: Sequence[Tensor],
+        weights: _Weights,
+        reverse: bool,
+        rounded: Rounding,
     ) -> None:
+        self._rounded = rounded
         self._mode, self._rows, self._sizes, self._weights = mode, rows, sizes, weights
         self._order = range(len(sizes))[:: -1 if reverse else 1]
-        self._from_input = _linear(rows, weights.input, weights.input_bias)
+        self._from_input = rounded(_linear(rows, weights.input, weights.input_bias))
         from_input, (hidden, cell) = self._from_input.split(sizes), states
         steps = {}
         for step in self._order:
@@ -80,21 +116,21 @@ class _Direction:
         self.output, self.hidden, self.cell = torch.cat(outputs), hidden, cell
 
     def _step(self, from_input: Tensor, hidden: Tensor, cell: Tensor) -> tuple[Tensor, Tensor]:
-        weights = self._weights
-        from_hidden = _linear(hidden, weights.hidden, weights.hidden_bias)
+        weights, rounded = self._weights, self._rounded
+        from_hidden = rounded(_linear(hidden, weights.hidden, weights.hidden_bias))
         if self._mode == _LSTM:
-            hidden, cell, _ = _lstm_cell(from_input + from_hidden, cell)
-            return hidden if weights.projection is None else hidden @ weights.projection.mT, cell
+            hidden, cell = _lstm_states(_lstm_gates(from_input + from_hidden, rounded), cell, rounded)
+            return hidden if weights.projection is None else rounded(hidden @ weights.projection.mT), cell
         if self._mode == _GRU:
-            return _gru_cell(from_input, from_hidden, hidden), cell
-        return (torch.relu if self._mode == _RELU else torch.tanh)(from_input + from_hidden), cell
+            return _gru_cell(from_input, from_hidden, hidden, rounded), cell
+        return rounded((torch.relu if self._mode == _RELU else torch.tanh)(from_input + from_hidden)), cell
 
     def backward(
         self, grad_output: Tensor, grad_hidden: Tensor | None, grad_cell: Tensor | None
     ) -> tuple[Tensor, Tensor, Tensor, list[Tensor]]:
         """The gradients of the input, of the two first states, and of the weights."""
         weights, hiddens = self._weights, torch.cat(self._hiddens)
-        from_hidden = _linear(hiddens, weights.hidden, weights.hidden_bias)
+        from_hidden = self._rounded(_linear(hiddens, weights.hidden, weights.hidden_bias))
         grad_hidden = torch.zeros_like(self.hidden) if grad_hidden is None else grad_hidden
         grad_cell = torch.zeros_like(self.cell) if grad_cell is None else grad_cell
         incoming = grad_output.split(self._sizes)
@@ -108,56 +144,52 @@ class _Direction:
             of_input, of_hidden, grad_hidden = self._hidden_backward(hiddens, from_hidden, incoming, grad_hidden)
         of_biases = [] if weights.input_bias is None else [of_input.sum(0), of_hidden.sum(0)]
         of_weights = [of_input.mT @ self._rows, of_hidden.mT @ hiddens, *of_biases, *of_projection]
-        return of_input @ weights.input, grad_hidden, grad_cell, of_weights
+        return self._rounded(of_input @ weights.input), grad_hidden, grad_cell, of_weights
 
     def _hidden_backward(
         self, hiddens: Tensor, from_hidden: Tensor, incoming: Sequence[Tensor], carried: Tensor
     ) -> tuple[Tensor, Tensor, Tensor]:
         """The gradients of the gates' two halves, and of the first state, where there is no cell."""
+        rounded = self._rounded
         if self._mode == _GRU:
-            workspace = _gru_workspace(self._from_input, from_hidden, hiddens)
+            *gates, new_from_hidden = _gru_gates(self._from_input, from_hidden, rounded)
+            workspace = torch.cat([*gates, hiddens, new_from_hidden], -1)
             input_slopes, hidden_slopes, kept = gru_cell_backward(torch.ones_like(hiddens), workspace, False)[:3]
         else:
             slopes = (self.output > 0).to(hiddens.dtype) if self._mode == _RELU else 1 - self.output.square()
             input_slopes, hidden_slopes, kept = slopes, slopes, None
         by_gate = (len(hiddens), -1, hiddens.shape[1])
-        input_slopes, hidden_slopes = input_slopes.reshape(by_gate), hidden_slopes.reshape(by_gate)
+        input_slopes, hidden_slopes = input_slopes.reshape(by_gate), rounded(hidden_slopes).reshape(by_gate)
         step_slopes, step_kept = hidden_slopes.split(self._sizes), () if kept is None else kept.split(self._sizes)
         totals = list(incoming)
         for step in reversed(self._order):
-            totals[step] = total = incoming[step] + _first(carried, self._sizes[step])
-            through_gates = (step_slopes[step] * total[:, None]).flatten(1) @ self._weights.hidden
+            totals[step] = total = rounded(incoming[step] + _first(carried, self._sizes[step]))
+            through_gates = rounded((step_slopes[step] * total[:, None]).flatten(1) @ self._weights.hidden)
             carried = _updated(carried, through_gates.addcmul(total, step_kept[step]) if step_kept else through_gates)
         every = torch.cat(totals)[:, None]
-        return (input_slopes * every).flatten(1), (hidden_slopes * every).flatten(1), carried
+        return rounded(input_slopes * every).flatten(1), rounded(hidden_slopes * every).flatten(1), carried
 
     def _lstm_backward(
         self, from_hidden: Tensor, incoming: Sequence[Tensor], carried: Tensor, carried_cell: Tensor
     ) -> tuple[Tensor, Tensor, Tensor, list[Tensor]]:
         """The gradients of the gates, of the two first states, and of the projection if any."""
-        cells, projection = torch.cat(self._cells), self._weights.projection
-        unprojected, new_cells, opened = _lstm_cell(self._from_input + from_hidden, cells)
-        enter, forget, candidate, leave = opened.chunk(4, -1)
-        squashed = new_cells.tanh()
+        cells, projection, rounded = torch.cat(self._cells), self._weights.projection, self._rounded
+        enter, forget, candidate, leave = opened = _lstm_gates(self._from_input + from_hidden, rounded)
+        unprojected, new_cells = _lstm_states(opened, cells, rounded)
+        squashed = rounded(new_cells.tanh())
         of_cell = (candidate * enter * (1 - enter), cells * forget * (1 - forget), enter * (1 - candidate.square()))
         slopes = torch.cat([*of_cell, squashed * leave * (1 - leave)], -1).split(self._sizes)
         into_cell, kept = (leave * (1 - squashed.square())).split(self._sizes), forget.split(self._sizes)
         totals, gates = list(incoming), list(incoming)
         for step in reversed(self._order):
-            totals[step] = incoming[step] + _first(carried, self._sizes[step])
-            total = totals[step] if projection is None else totals[step] @ projection
-            total_cell = _first(carried_cell, self._sizes[step]).addcmul(total, into_cell[step])
-            gates[step] = slopes[step] * torch.cat([total_cell, total_cell, total_cell, total], -1)
-            carried = _updated(carried, gates[step] @ self._weights.hidden)
+            totals[step] = rounded(incoming[step] + _first(carried, self._sizes[step]))
+            total = totals[step] if projection is None else rounded(totals[step] @ projection)
+            total_cell = rounded(_first(carried_cell, self._sizes[step]).addcmul(total, into_cell[step]))
+            gates[step] = rounded(slopes[step] * torch.cat([total_cell, total_cell, total_cell, total], -1))
+            carried = _updated(carried, rounded(gates[step] @ self._weights.hidden))
             carried_cell = _updated(carried_cell, total_cell * kept[step])
         of_projection = [] if projection is None else [torch.cat(totals).mT @ unprojected]
         return torch.cat(gates), carried, carried_cell, of_projection
-
-
-def _gru_workspace(from_input: Tensor, from_hidden: Tensor, hidden: Tensor) -> Tensor:
-    (reset_i, update_i, new_i), (reset_h, update_h, new_h) = from_input.chunk(3, -1), from_hidden.chunk(3, -1)
-    reset = (reset_i + reset_h).sigmoid()
-    return torch.cat([reset, (update_i + update_h).sigmoid(), (new_i + reset * new_h).tanh(), hidden, new_h], -1)
 
 
 def _packed(sequence: Tensor, arguments: dict[str, Any]) -> Tensor:
@@ -177,10 +209,10 @@ def _layers(arguments: dict[str, Any]) -> tuple[Tensor, list[list[_Direction]]]:
     rows, width = _packed(arguments["input"], arguments), 2 if arguments["bidirectional"] else 1
     sizes = list(arguments["batch_sizes"]) or [hx.shape[1]] * (len(rows) // hx.shape[1])
     weights = [_named(arguments["weight"][slot * each : (slot + 1) * each]) for slot in range(len(hx))]
-    layers = []
+    layers, rounded = [], arguments.get(ROUND_STEP, _exactly)
     for first in range(0, len(hx), width):
         slots = range(first, first + width)
-        layers.append([_Direction(mode, rows, sizes, (hx[n], cx[n]), weights[n], n > first) for n in slots])
+        layers.append([_Direction(mode, rows, sizes, (hx[n], cx[n]), weights[n], n > first, rounded) for n in slots])
         rows = torch.cat([direction.output for direction in layers[-1]], -1)
     return rows, layers
 
@@ -215,7 +247,7 @@ def _slot(states: Tensor | None, number: int) -> Tensor | None:
 def _lstm_layer(input: Tensor, weights: list[Tensor], states: Sequence[Tensor], rest: dict[str, Any]) -> _Direction:
     named, sizes = _named(weights if rest["has_biases"] else weights[:2]), [input.shape[1]] * len(input)
     rows = [state.reshape(-1, state.shape[-1]) for state in states]
-    return _Direction(_LSTM, input.flatten(0, 1), sizes, rows, named, rest["reverse"])
+    return _Direction(_LSTM, input.flatten(0, 1), sizes, rows, named, rest["reverse"], rest.get(ROUND_STEP, _exactly))
 
 
 @defines("mkldnn_rnn_layer")
@@ -240,7 +272,8 @@ def _biased(gates: Tensor, bias: Tensor | None) -> Tensor:
 
 @defines("_thnn_fused_lstm_cell")
 def lstm_cell(input_gates: Tensor, hidden_gates: Tensor, cx: Tensor, input_bias: Any, hidden_bias: Any) -> Any:
-    return _lstm_cell(_biased(input_gates, input_bias) + _biased(hidden_gates, hidden_bias), cx)
+    opened = _lstm_gates(_biased(input_gates, input_bias) + _biased(hidden_gates, hidden_bias))
+    return (*_lstm_states(opened, cx), torch.cat(opened, -1))
 
 
 @defines("_thnn_fused_lstm_cell_backward_impl")
