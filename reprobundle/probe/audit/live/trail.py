@@ -11,8 +11,8 @@ import math
 import struct
 import sys
 import threading
-from collections import Counter
-from dataclasses import dataclass
+from collections import Counter, defaultdict
+from dataclasses import dataclass, field
 from typing import Any
 
 import torch
@@ -21,17 +21,19 @@ from ...base.hooks import instruments_off
 from ...base.log import Log
 from ...base.places import Line, users_line
 from ...base.sampling import HIGHEST_FILL, TRAIL_IN_FULL, TRAIL_PROJECTIONS
-from ...ops.calls import CPU, Arguments
+from ...ops.calls import CPU, Arguments, current_stream_id
 from ...ops.context import is_in_backward
 from ...ops.operators import Operator
 from ...ops.rules.rule import Kind
-from ...ops.tensors import StorageNotes, dtype_name, fills_storage, is_plain, tensors_in
+from ...ops.tensors import StorageNotes, dtype_name, fills_storage, is_plain, joined, tensors_in
 from ...recording.ledger import CallSite
 from ...system.this_process import at_fork
 
 # After the full part, only lines that started late are followed, such as the evaluation after a training loop.
 _MOST_FOR_A_NEW_LINE, _MOST_ENTRIES = 1_500, 6_000
 _MOST_ELEMENTS = 1 << 16
+# Samples are measured together, once they have this many elements.
+_ELEMENTS_AT_ONCE = 1 << 20
 _MOST_GRADIENTS = 3
 _COPIES = {"_to_copy": "self", "clone": "self", "copy": "src", "lift_fresh_copy": "self"}
 
@@ -41,8 +43,16 @@ class _Entry:
     site: dict[str, Any]
     dtype: str
     size: tuple[int, int]  # the elements, and the length of the last dimension
-    measures: Any  # a list, or a tensor that is still on a GPU
+    measures: list[float] | None = None
     overwritten: bool = False
+
+
+@dataclass
+class _Samples:
+    """Copies that were taken on one stream, by their length."""
+
+    groups: dict[int, list[tuple[_Entry, torch.Tensor]]] = field(default_factory=dict)
+    elements: int = 0
 
 
 class Trail:
@@ -57,6 +67,8 @@ class Trail:
         self._late_lines: Counter[Line] = Counter()
         self._unread_draws: StorageNotes[_Entry] = StorageNotes()
         self._weights: dict[torch.device, torch.Tensor] = {}
+        self._samples: dict[tuple[torch.device, int], _Samples] = defaultdict(_Samples)
+        self._measured: list[tuple[list[_Entry], torch.Tensor]] = []
 
     def add(self, operator: Operator, call_site: CallSite, returned: Any) -> None:
         if len(self._entries) >= _MOST_ENTRIES or not self._is_followed(call_site):
@@ -72,7 +84,7 @@ class Trail:
             self._follow_draws(operator, arguments, outputs, source if is_copy else None)
         for output in () if is_copy else outputs:
             with contextlib.suppress(RuntimeError):  # no memory is left, or the dtype cannot be converted
-                self._entries.append(self._entry(call_site, _with_one_fill(operator, output)))
+                self._entries.append(self._entry(operator, call_site, output))
                 if operator.draws:
                     self._unread_draws.put(output, self._entries[-1])
 
@@ -80,7 +92,7 @@ class Trail:
         with instruments_off, contextlib.suppress(RuntimeError):  # after a GPU's fault nothing can be fetched
             self._fetch()
         for entry in self._entries:
-            if not isinstance(entry.measures, list):
+            if entry.measures is None:
                 break
             if not entry.overwritten:
                 numbers = [*entry.size, *entry.measures]
@@ -110,30 +122,46 @@ class Trail:
         if moved is not None and outputs:
             self._unread_draws.put(outputs[0], moved)
 
-    def _entry(self, call_site: CallSite, output: torch.Tensor) -> _Entry:
-        context, values = call_site.context, output.detach().resolve_conj()
-        site = {"place": context["place"], "via": context["module"] or "", "how": call_site.operator}
-        values = torch.view_as_real(values) if values.is_complex() else values
-        measures = self._measures(values.reshape(-1))
-        size = values.numel(), values.shape[-1] if values.dim() else 1
-        kept = measures.tolist() if measures.device == CPU else measures
-        return _Entry({**site, "role": "operator"}, dtype_name(values.dtype), size, kept)
+    def _entry(self, operator: Operator, call_site: CallSite, output: torch.Tensor) -> _Entry:
+        context = call_site.context
+        site = {
+            "place": context["place"],
+            "via": context["module"] or "",
+            "how": call_site.operator,
+            "role": "operator",
+        }
+        values = torch.view_as_real(output.detach().resolve_conj()) if output.is_complex() else output.detach()
+        count = values.numel()
+        entry = _Entry(site, dtype_name(values.dtype), (count, values.shape[-1] if values.dim() else 1))
+        step = -(-count // _MOST_ELEMENTS)
+        while math.gcd(step, count) > 1:  # or some columns would never be taken
+            step += 1
+        sample = values if step == 1 else values.reshape(-1)[::step]
+        # Each attention kernel builds its mask with a fill of its own, such as -inf or the least float16.
+        may_be_mask = operator.kind is Kind.EXACT and output.is_floating_point() and output.element_size() > 1
+        sample = sample.clamp(min=HIGHEST_FILL) if may_be_mask else sample
+        sample = sample.to(torch.float64, False, True, memory_format=torch.contiguous_format)
+        device = sample.device
+        samples = self._samples[device, current_stream_id(device)]
+        samples.groups.setdefault(sample.numel(), []).append((entry, sample))
+        samples.elements += sample.numel()
+        if samples.elements >= _ELEMENTS_AT_ONCE:
+            self._measure(samples)
+        return entry
 
-    def _measures(self, flat: torch.Tensor) -> torch.Tensor:
+    def _measure(self, samples: _Samples) -> None:
         """How many are not finite, the norm of the rest, and their sums under fixed random weights.
 
         Two tensors' weighted sums are about as far apart as the tensors are, wherever their difference lies. No matrix
         product computes them, since that is the kernel most often under suspicion.
         """
-        step = -(-len(flat) // _MOST_ELEMENTS)
-        while math.gcd(step, len(flat)) > 1:  # or some columns would never be taken
-            step += 1
-        wide = flat[::step].double()
-        finite = wide.nan_to_num(0.0, 0.0, 0.0)
-        sums = (self._weights_on(flat.device)[:, : len(wide)] * finite).sum(1)
-        return torch.cat(
-            [(wide != finite).sum(0, True, dtype=torch.float64), finite.square().sum(0, True).sqrt(), sums]
-        )
+        groups, samples.groups, samples.elements = samples.groups, {}, 0
+        for length, group in groups.items():
+            wide = joined([sample for _, sample in group]).view(-1, 1, length)
+            finite = wide.nan_to_num(0.0, 0.0, 0.0)
+            sums = (self._weights_on(wide.device)[:, :length] * finite).sum(2)
+            columns = [(wide != finite).sum(2, dtype=torch.float64), finite.square().sum(2).sqrt(), sums]
+            self._measured.append(([entry for entry, _ in group], torch.cat(columns, 1)))
 
     def _weights_on(self, device: torch.device) -> torch.Tensor:
         """From 0.5 to 1.5 in size. No generator of torch's gives them, since they must be the same in every release."""
@@ -144,18 +172,16 @@ class Trail:
         return self._weights[device]
 
     def _fetch(self) -> None:
-        for device in self._weights.keys() - {CPU}:
-            torch.cuda.synchronize(device)  # for the script's other streams
-            waiting = [each for each in self._entries if getattr(each.measures, "device", None) == device]
-            rows = torch.stack([each.measures for each in waiting]).tolist() if waiting else []
-            for entry, row in zip(waiting, rows):
+        # The CPU's come first, since they can be read whatever has become of a GPU.
+        for device in sorted({device for device, _ in self._samples}, key=CPU.__ne__):
+            if device != CPU:
+                torch.cuda.synchronize(device)  # for the script's other streams
+            for samples in [samples for (where, _), samples in self._samples.items() if where == device]:
+                self._measure(samples)
+            here = [(entries, rows) for entries, rows in self._measured if rows.device == device]
+            numbers = torch.cat([rows for _, rows in here]).tolist() if here else []
+            for entry, row in zip((entry for entries, _ in here for entry in entries), numbers):
                 entry.measures = row
-
-
-def _with_one_fill(operator: Operator, output: torch.Tensor) -> torch.Tensor:
-    """Each attention kernel builds its mask with a fill of its own, such as -inf or the least float16."""
-    may_be_mask = operator.kind is Kind.EXACT and output.is_floating_point() and output.element_size() > 1
-    return output.detach().clamp(min=HIGHEST_FILL) if may_be_mask else output
 
 
 def _running_line(call_site: CallSite) -> Line:
