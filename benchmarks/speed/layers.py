@@ -136,7 +136,7 @@ def seconds(function, *inputs):
     output = function(*inputs)
     output = output[0] if isinstance(output, tuple) else output
     if output is not None and output.requires_grad:
-        output.backward(output.detach())
+        output.backward(torch.randn_like(output))
     return now() - started
 
 

@@ -1,7 +1,12 @@
 """Large and repeated calls, which are screened where they ran before any goes to the judge."""
 
 import pytest
-from probing import PLANT
+import torch
+from probing import PLANT, aten, called
+
+from reprobundle.probe.audit.judging.judge import judge
+from reprobundle.probe.audit.live.screen import Screen
+from reprobundle.probe.audit.live.worker import Worker
 
 
 def accused(run):
@@ -72,3 +77,26 @@ def test_a_nan_born_in_a_screened_call_is_noted_and_an_optimizer_is_screened_in_
 def test_a_full_audit_screens_nothing(probe):
     run = probe("import torch\ntorch.ones(1 << 20).exp()\n", instrument="audit", changes=[["unscreened", ""]])
     assert [(tally["audited"], tally["screened"]) for tally in run.events("tally")] == [(2, 0)]
+
+
+def twice_written(*result):
+    at, values = torch.tensor([0, 0, 2]), torch.tensor([5.0, 6.0, 7.0])
+    return called(aten.index_put.default, torch.zeros(3), [at], values, returned=torch.tensor(result))
+
+
+def cast(*result):
+    returned = torch.tensor(result, dtype=torch.int32)
+    return called(aten._to_copy.default, torch.tensor([1e20, 2.0]), dtype=torch.int32, returned=returned)
+
+
+@pytest.mark.parametrize(
+    ("make", "right", "wrong"),
+    [(twice_written, (5.0, 0.0, 7.0), [(4.0, 0.0, 7.0), (5.0, 1.0, 7.0)]), (cast, (77, 2), [(77, 3)])],
+)
+def test_the_screen_clears_what_the_judge_has_found_to_be_open_and_nothing_more(make, right, wrong):
+    screen, call = Screen(Worker()), make(*right)
+    judgement = judge(call)
+    assert judgement.kind == "unspecified" and screen.check(call, "key") is None
+    screen.leave_open(call, "key", judgement.detail)
+    assert screen.check(call, "key") == judgement
+    assert [screen.check(make(*each), "key") for each in wrong] == [None] * len(wrong)

@@ -108,7 +108,7 @@ class Auditor:
 
         outputs = {**call_site.arguments, **outputs_of(operator, call_site.arguments, returned)}
         if audited or self._rounds_exactly:
-            judgement = self._worker.do(lambda: judge(call))
+            judgement = self._worker.do(lambda: judge(call), call)
             if audited:
                 self._record(call, call_site, judgement)
             if self._rounds_exactly and operator.kind is not Kind.EXACT:
@@ -212,10 +212,12 @@ class Auditor:
 
     def _confirm(self, live: Call, call_site: CallSite, key: Hashable, relaxed: bool | None) -> None:
         call = after_call(live.operator, call_site.arguments, copy_to(live.arguments, CPU), live.outputs, relaxed)
-        judgement = self._worker.do(lambda: judge(call))
+        judgement = self._worker.do(lambda: judge(call), call)
         self._record(call, call_site, judgement)
         if judgement.kind == "ok":
             self._screen.learn(live, key, judgement)
+        elif judgement.kind == "unspecified":
+            self._screen.leave_open(live, key, judgement.detail)
         elif judgement.is_marginal and not judgement.blames_cpu:
             self._marginal[key] += 1
         elif judgement.kind == "wrong" and not judgement.blames_cpu:
@@ -262,7 +264,7 @@ class Auditor:
             with instruments_off, torch.no_grad():
                 outputs = outputs_of(operator, call_site.arguments, None)
                 call = after_call(operator, call_site.arguments, before, outputs)
-                judgement = self._worker.do(lambda: judge(call))
+                judgement = self._worker.do(lambda: judge(call), call)
                 if audited and judgement.kind == "wrong":
                     self._ledger.calls[call_site.operator, call_site.device] += 1
                     self._ledger.count_audited(call_site, _times_bound(judgement))
@@ -284,10 +286,11 @@ class Auditor:
             self._fault_reporter.report(call, call_site, judgement)
         if (judgement.kind == "ok" or judgement.is_marginal) and call_site.device == "gpu":
             self._check_repeats(call, call_site)
-        if not self._seen_nan and self._worker.do(lambda: _gives_nan(call)):
+        if not self._seen_nan and self._worker.do(lambda: _gives_nan(call), call):
             self._seen_nan = True
             self._ledger.note("nan", call_site)
-        self._note_decision(call_site, self._worker.do(lambda: attempt(lambda: {"made": decision_in(call)})))
+        if call.operator.rule.decision_margin:
+            self._note_decision(call_site, self._worker.do(lambda: attempt(lambda: {"made": decision_in(call)}), call))
 
     def _note(self, call_site: CallSite, judgement: Judgement) -> None:
         if judgement.kind != "unaudited":

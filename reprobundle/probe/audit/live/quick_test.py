@@ -33,6 +33,7 @@ class Tolerance:
     shares: dict[str, float]
     low_precision: Loss | None = None
     non_finite: bool = False
+    left_open: str | None = None  # what it found there that PyTorch does not specify
 
 
 class QuickTest(NamedTuple):

@@ -9,12 +9,12 @@ from typing import Any, Callable, ContextManager, Hashable, Iterable, Iterator
 import torch
 from torch import Tensor
 
-from ...ops.calls import Outputs, device_of
+from ...ops.calls import CPU, Outputs, device_of
 from ...ops.operators import Operator
 from ...ops.tensors import is_inexact, map_tensors
 from ..call import Call, Judgement
 from ..judging.bounds import TF32_EPS
-from ..judging.judge import judge_on_device
+from ..judging.judge import is_open_on_device, judge_on_device
 from ..judging.randomness import judge_draws
 from ..labels import TF32, Loss
 from .on_device import reference_on_device, thinned
@@ -63,7 +63,8 @@ class Screen:
                         return None
         except Exception:  # no wider kernel on this device, or no memory for it
             return None
-        return max(filter(None, cleared), key=lambda each: each.times_bound, default=None)
+        passed = [judgement for judgement in cleared if judgement]
+        return max(passed, key=lambda each: (each.times_bound > 1, each.kind != "ok", each.times_bound), default=None)
 
     def _test(self, pieces: Iterable[tuple[Call, Hashable]]) -> list[tuple[Judgement | None, Tolerance]]:
         """The quick test. All the work is queued before the first figure is waited for."""
@@ -90,10 +91,13 @@ class Screen:
     def _hold_to_bounds(
         self, call: Call, key: Hashable, marginal_passes: bool, relaxed: bool | None
     ) -> Judgement | None:
-        if call.architecture != "cpu":
-            torch.cuda.current_stream(device_of(call.arguments)).synchronize()  # the worker has a stream of its own
+        if (device := device_of(call.arguments)) != CPU:
+            torch.cuda.current_stream(device).synchronize()  # the worker has a stream of its own
         arguments, outputs = map_tensors(Tensor.detach, (call.arguments, call.outputs))  # autograd is on there
         detached = with_relaxation(replace(call, arguments=arguments, outputs=outputs), relaxed)
+        what = self.tolerance(key).left_open
+        if what and self._worker.do(lambda: _is_open(detached, what)):
+            return Judgement("unspecified", what)
         judgement = self._judge(detached, marginal_passes)
         if judgement is None or not (self.tolerance(key).non_finite or _all_finite(call.outputs, judgement.compared)):
             return None
@@ -112,6 +116,12 @@ class Screen:
             for each in _keyed_pieces(call, key):
                 self._learn_piece(*each, judgement.low_precision)
 
+    def leave_open(self, call: Call, key: Hashable, what: str) -> None:
+        """The judge found only a difference that PyTorch allows, so the screen may look for the same."""
+        with contextlib.suppress(Exception):
+            for _, piece_key in _keyed_pieces(call, key):
+                self._learned[piece_key] = replace(self.tolerance(piece_key), left_open=what)
+
     def _learn_piece(self, call: Call, key: Hashable, low_precision: Loss | None) -> None:
         learned = self.tolerance(key)
         narrow = TF32_EPS if low_precision == TF32 else torch.finfo(call.narrowest).eps
@@ -122,12 +132,20 @@ class Screen:
         if len(self._learned) >= _MOST_REMEMBERED:
             self._learned.clear()
         non_finite = learned.non_finite or not _all_finite(call.outputs, tuple(comparisons))
-        self._learned[key] = Tolerance(shares, low_precision or learned.low_precision, non_finite)
+        self._learned[key] = Tolerance(shares, low_precision or learned.low_precision, non_finite, learned.left_open)
 
 
 def _keyed_pieces(call: Call, key: Hashable) -> Iterable[tuple[Call, Hashable]]:
     pieces = pieces_of(call)
     return [(call, key)] if pieces is None else ((each, signature(each.operator, each.arguments)) for each in pieces)
+
+
+def _is_open(call: Call, what: str) -> bool:
+    """The rules make their own tensors on the default device. Old releases cannot set one, and may then fail."""
+    device = device_of(call.arguments)
+    with contextlib.suppress(RuntimeError), device if hasattr(device, "__enter__") else _NOTHING_TO_DO:
+        return is_open_on_device(call, reference_on_device(call, torch.float64)[0], what)
+    return False
 
 
 def _all_finite(outputs: Outputs, names: tuple[str, ...]) -> bool:
