@@ -71,7 +71,7 @@ class Ledger:
         self.calls: Counter[tuple[str, str]] = Counter()
         self.audited = 0
         self.screened = 0
-        self._gross_faults = 0
+        self.known_gross_faults = 0  # without the calls whose check is still unread
         self._readings: dict[int, dict[str, Any]] = {}
         self._stretch = 1
 
@@ -79,7 +79,7 @@ class Ledger:
     def gross_faults(self) -> int:
         """Among all the calls so far. Asking may wait for the GPU."""
         self.catch_up()
-        return self._gross_faults
+        return self.known_gross_faults
 
     def count_audited(self, call_site: CallSite, times_bound: float) -> None:
         """Keep the worst call of each stretch. Stretches double in length whenever there are too many."""
@@ -105,7 +105,7 @@ class Ledger:
         if key not in self._hits:
             self._log.emit("observed", kind=kind, detail=detail, **call_site.as_fields(), **more)
         self._hits[key] += 1
-        self._gross_faults += kind == "wrong" and not marginal
+        self.known_gross_faults += kind == "wrong" and not marginal
 
     def withdraw(self, kind: str, call_site: CallSite, detail: str) -> None:
         """Take back one hit. An observation that is left with none is not kept."""

@@ -23,6 +23,7 @@ from .quick_test import Tolerance, quick_test
 from .snapshot import is_relaxed
 
 _ALIGNMENT = 16  # in elements, as `copy_to` keeps it
+_address_of = Tensor.__base__.data_ptr  # type: ignore[union-attr]  # past the probe's own wrappers
 _SIMPLE_FLOATS = (torch.float64, torch.float32, *HALF_TYPES)
 
 
@@ -74,7 +75,7 @@ class CallPlan:
             for tensor, dtype in zip(arguments[name] if is_list else (arguments[name],), dtypes):
                 copies.append(tensor.to(dtype, False, True, memory_format=self._format))
                 values.append(tensor.clone() if is_written else copies[-1])  # the reference overwrites its copy
-                addresses.append(tensor.data_ptr())
+                addresses.append(_address_of(tensor))
             wide[name] = copies if is_list else copies[0]
         return Copies(wide, values, addresses)
 
