@@ -153,7 +153,7 @@ class AgainstCpuPath:
         judged = _Judged(call.kind, call.name, call.locate(), snapshot, work, call.precision)
 
         def start() -> Pass:
-            return Pass(next(self._writes.clock), self._ledger.gross_faults)
+            return Pass(next(self._writes.clock), self._ledger.known_gross_faults)
 
         def end(running: Pass, cotangents: Tensors | None, found: Tensors) -> None:
             self._judge_backward(judged, running, cotangents, found)

@@ -80,7 +80,7 @@ class Holders:
         outer = self._running.call
         with instruments_off:
             call = HeldCall(
-                holder, args, kwargs, outer, Pass(next(self._writes.clock), self._context.ledger.gross_faults)
+                holder, args, kwargs, outer, Pass(next(self._writes.clock), self._context.ledger.known_gross_faults)
             )
             self._begin(call)
         self._running.call = call

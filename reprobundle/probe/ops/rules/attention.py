@@ -36,7 +36,8 @@ def _scale(arguments: dict[str, Any]) -> float:
 
 
 def _for_each_head(shared: Tensor, query: Tensor) -> Tensor:
-    return shared.repeat_interleave(query.shape[1] // shared.shape[1], dim=1)
+    repeats = query.shape[1] // shared.shape[1]
+    return shared if repeats == 1 else shared.repeat_interleave(repeats, dim=1)
 
 
 def largest_score(arguments: dict[str, Any]) -> float:
