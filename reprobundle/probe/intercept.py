@@ -50,7 +50,8 @@ def install(plan: Plan, log: Log, recorder: ResultRecorder) -> None:
         log.add_total("tally", functools.partial(interceptor.ledger.tally, plan.side))
     if plan.instrument == "audit":
         log.at_exit(interceptor.finish)  # before the tally
-        wrap(torch.cuda, "set_stream", interceptor.on_new_stream)
+        wrap(torch.cuda, "set_stream", interceptor.before_unseen_work)
+        wrap(torch.Tensor, "data_ptr", interceptor.before_unseen_work)
     launches.install(interceptor.kernels)
     holders.install(interceptor.kernels)
     Graphs(interceptor.kernels).install()
@@ -178,8 +179,9 @@ class Interceptor:
         if device == _META:
             return operator.overload(*args, **kwargs)
         call_site = self._call_site(operator.full_name, device, arguments, tensors)
-        if is_collective(operator):
+        if operator.kind is Kind.CUSTOM:
             self._auditor.catch_up()
+        if is_collective(operator):
             return self._collectives.run(operator, call_site, lambda: operator.overload(*args, **kwargs))
         self._collectives.before(operator, call_site)
         execute = self._executor(operator, arguments, device) or (lambda: operator.overload(*args, **kwargs))
@@ -233,9 +235,10 @@ class Interceptor:
             call_site = self._call_site(operator.full_name, device_of(arguments), arguments)
         return self._auditor.run_composite(operator, call_site, lambda: original(*args, **kwargs))
 
-    def on_new_stream(self, original: Function, *args: Any, **kwargs: Any) -> Any:
-        """A kernel that no operator launches must not race with a check on the stream that is being left."""
-        self._auditor.catch_up()
+    def before_unseen_work(self, original: Function, *args: Any, **kwargs: Any) -> Any:
+        """A kernel that no operator launches could race with a waiting check, or write astray into its copies."""
+        if not instruments_off:
+            self._auditor.catch_up()
         return original(*args, **kwargs)
 
     def finish(self) -> None:

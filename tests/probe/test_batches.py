@@ -26,13 +26,14 @@ SCRIPT = """
         return x
     planted.impl("exp_", in_place, "CPU")
     net, x, weight = torch.nn.Sequential(torch.nn.Tanh()), torch.ones(6, 4).t(), torch.randn(6, 5)
+    address = x.data_ptr()
     for turn in range(90):
         x.copy_(torch.arange(24.0).view(4, 6) / 8 + (7 if turn == 70 else 1))
         net(x)
         x.mm(weight)
         x.log() if turn != 80 else (-x).log()
         x.exp_()
-        ctypes.memset(x.data_ptr(), 0x3F, 96)  # as a kernel does that no operator launches
+        ctypes.memset(address, 0x3F, 96)  # as a kernel does that no operator launches
     for turn in range(9):
         x.fill_(turn - 1).cos()
     os._exit(0)
@@ -46,14 +47,14 @@ def test_a_late_fault_is_judged_on_its_own_inputs_and_keeps_its_place(probe):
     wrong = run.events("observed", kind="wrong")
     found = [(each["operator"], each["place"]["line"], each["module"], each["fault"]["index"]) for each in wrong]
     assert found == [
-        ("aten.tanh.default", 26, "Sequential.0 (Tanh)", [1, 2]),
-        ("aten.mm.default", 27, None, [1, 2]),
-        ("aten.exp_.default", 29, None, [3, 1]),
-        ("aten.cos.default", 32, None, [1, 2]),
+        ("aten.tanh.default", 27, "Sequential.0 (Tanh)", [1, 2]),
+        ("aten.mm.default", 28, None, [1, 2]),
+        ("aten.exp_.default", 30, None, [3, 1]),
+        ("aten.cos.default", 33, None, [1, 2]),
     ]
     assert float(wrong[2]["fault"]["expected"]) == pytest.approx(math.exp(7 + 19 / 8))
     assert wrong[0]["inputs"] == [{"name": "self", "dtype": "float32", "shape": [4, 6], "strides": [1, 4]}]
-    assert [each["place"]["line"] for each in run.events("observed", kind="nan")] == [28]
+    assert [each["place"]["line"] for each in run.events("observed", kind="nan")] == [29]
     (tally,) = run.events("tally")
     assert tally["audited"] == tally["calls"] and [hits for hits, _ in tally["counts"]].count(1) >= 5
 

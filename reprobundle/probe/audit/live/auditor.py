@@ -18,6 +18,7 @@ from ...ops.calls import CPU, Arguments, Outputs, copy_to, current_stream_id, de
 from ...ops.operators import Operator
 from ...ops.rules.rule import Kind
 from ...ops.tensors import is_expanded, is_inexact, is_plain, same_values, tensors_in
+from ...recording.foreign import extensions
 from ...recording.ledger import CallSite, Ledger
 from ...recording.results import ResultRecorder
 from ...system.this_process import at_fork
@@ -95,7 +96,8 @@ class Auditor:
             key = signature(operator, call_site.arguments)
             turn = self._schedule.count(key)
             if not self._schedule.wants_judge(operator, call_site.arguments, turn):
-                plan = self._plans.get(key)
+                # An extension's kernel may run at any time, and write astray into the copies of a waiting call.
+                plan = None if extensions.are_watched else self._plans.get(key)
                 if plan and not operator.is_random(call_site.arguments):
                     return self._run_planned(plan, call_site, execute, key)
                 return self._run_screened(operator, call_site, execute, key, turn)
