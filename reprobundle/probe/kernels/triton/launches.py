@@ -42,6 +42,7 @@ class Launches:
             return original(kernel, *args, **kwargs)
         launch = functools.partial(original, kernel, *args, **kwargs)
         with instruments_off:
+            context.ledger.catch_up()  # a stray store could reach the copies of an operator call that is still waiting
             tensors = {name: value for name, value in given.items() if next(iter(tensors_in(value)), None) is not None}
             call_site = CallSite(f"triton.{kernel.__name__}", "gpu", context.locator.locate, tensors)
             is_wanted = context.audits(call_site) or context.replaces(call_site) or self._rounds_exactly
