@@ -11,7 +11,7 @@ from .base import switches
 from .base.hooks import Function, instruments_off, wrap
 from .base.log import Log
 from .base.plan import ChangeKind, Plan
-from .compiling import following
+from .compiling import following, own_traces
 from .kernels import own_compiles
 from .ranks import rendezvous, whereabouts
 from .recording.modules import ModuleRecorder
@@ -46,8 +46,11 @@ def install(plan: Plan, log: Log) -> None:
     steps = Steps(log)
     steps.install()
     intercepts = plan.observes_operators or any(plan.has(kind) for kind in _OPERATOR_CHANGES)
-    following.install(plan, log, eager=intercepts or plan.instrument not in ("none", "compiled") or plan.has("eager"))
+    eager = intercepts or plan.instrument not in ("none", "compiled") or plan.has("eager")
+    following.install(plan, log, eager)
     own_compiles.install()
+    if eager:
+        own_traces.install()
     changes.apply(plan)
 
     def start_intercepting() -> None:

@@ -259,3 +259,20 @@ def test_a_missing_guard_is_named_at_the_operator_that_used_the_old_value(probe)
     assert (found["operator"], found["place"]["line"], run.status) == ("aten.mul.Tensor", 9, 0)
     assert (found["miscompile"]["stage"], found["miscompile"]["is_reused"]) == ("dynamo", True)
     assert len(found["scripts"][0].splitlines()) <= 40
+
+
+def test_eager_mode_does_not_take_one_traced_function_for_another(probe):
+    run = probe(
+        """
+        import torch
+        from torch.nn.attention.flex_attention import flex_attention
+        q, v = torch.zeros(1, 1, 2, 16), torch.eye(2, 16)[None, None]
+        unguarded = torch.compiler.assume_constant_result(lambda: wanted)
+        for wanted in (0, 1):
+            def only(score, batch, head, query, key):
+                return torch.where(key == unguarded(), score, -torch.inf)
+            flex_attention(q, q, v, score_mod=only)[0, 0, 0].argmax().item()
+        """,
+        changes=[["eager", ""]],
+    )
+    assert [values for *_, values in run.results] == [[0], [1]]
