@@ -66,7 +66,9 @@ OTHERS = """
     for name, make in (("fills_empty", torch.empty_like), ("fills_zeros", torch.zeros_like)):
         body = lambda x: hidden(make(x), x).mul(2)
         register(name, body, body)(x)
-    register("hidden_right", lambda x: x * 1, lambda x: hidden(torch.empty_like(x), x))(x)
+    holder = torch.nn.Identity()
+    holder.forward = register("hidden_right", lambda x: x * 1, lambda x: hidden(torch.empty_like(x), x))
+    holder(x)
     register("holds_wrong_call", lambda x: 2 * (2 * x).sigmoid() - 1, torch.tanh)(x)
     with torch.autocast("cpu", torch.bfloat16):
         print(register("casts", None, lambda x: x[None] @ x[:, None])(x).dtype)
@@ -95,6 +97,17 @@ def test_replacing_a_custom_operator_gives_the_script_the_cpus_outputs(probe):
     changes = [["replace", f"mine.{name}.default"] for name in ("drops_tail", "hidden_wrong", "finds_fewer")]
     run = probe(REGISTER + FAULTY, simulated_gpu=True, side="gpu", changes=changes)
     assert [values for *_, values in run.results] == [[2, 4, 6, 8], [2, 4, 6, 8], [0, 1, 2, 3]], run.stderr
+
+
+@pytest.mark.parametrize(("place", "kind"), [(0, "unspecified"), (500, "wrong")])
+def test_a_lone_element_is_excused_only_at_a_jump(place, kind):
+    with torch.library._scoped_library("jumping", "DEF") as library:
+        library.define("above(Tensor x) -> Tensor")
+        library.impl("above", lambda x: (x > 1).to(x.dtype), "CPU")
+        values = torch.linspace(1.00001, 2, 1000)
+        result = torch.ones(1000).index_fill(0, torch.tensor(place), 0)
+        call = called(torch.ops.jumping.above.default, values, returned=result)
+        assert CpuPath(call, None, False).outcome(False).judgement.kind == kind
 
 
 def scaled(x, factor):
@@ -140,7 +153,9 @@ HIGHER_ORDER = """
     while_loop(lambda x: x.sum() < 9, lambda x: (x * 2,), (x,))[0].tolist()
     query, value = torch.zeros(1, 1, 3, 4), torch.arange(3.0).view(1, 1, 3, 1).expand(1, 1, 3, 4)
     attend = torch.nn.functional.scaled_dot_product_attention
-    attend(query[:, :, :2], query, value, causal_lower_right(2, 3))[0, 0, :, 0].tolist()
+    bias = causal_lower_right(2, 3)
+    bias.fill_(0)  # its own memory is unset, and must not be what is read
+    attend(query[:, :, :2], query, value, bias)[0, 0, :, 0].tolist()
     torch.compile(flex_attention)(query, query, value)[0, 0, :, 0].tolist()
 """
 

@@ -27,12 +27,14 @@ class Confined(EagerMode):
         super().__init__()
         self.names: list[str] = []
         self.tf32_family: Any = None
+        self.is_python = False
         self._fill = fill
         self._own: set[int] = set()
 
     def run(self, operator: Operator, arguments: dict[str, Any]) -> Any:
         cpu = implementation_for(operator, "CPU")
         assert cpu is not None
+        self.is_python = cpu.is_python
         self._own.update(map(storage_id, tensors_in(arguments)))
         state, others = torch.get_rng_state(), cpu.is_python and _pythons_generators()
         try:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import itertools
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -24,6 +25,8 @@ from .confined import Confined
 _OWN_ERRORS = 4
 # Beyond this share of a typical element, a wider dtype has changed what the operator means.
 _MOST_OWN_ERROR = 0.25
+# Rounding takes at most this share of the elements across a jump.
+_MOST_JUMPS = 0.01
 
 
 @dataclass(frozen=True)
@@ -169,9 +172,10 @@ class CpuPath:
             if not is_alike or actual.dim() != wide[name].dim():
                 raise NoReferenceError("its CPU implementation gives its outputs in another form")
         eps = FLOAT64_EPS if call.narrowest in (torch.float64, torch.complex128) else FLOAT32_EPS
+        is_opaque = not self._latest.is_python
         allowance = {
             # On the CPU the call under test is that very implementation.
-            name: _allowance(own.get(name) if call.architecture != "cpu" else None, wide[name], eps)
+            name: _allowance(own.get(name) if call.architecture != "cpu" else None, wide[name], eps, is_opaque)
             for name, actual in outputs.items()
             if is_inexact(actual.dtype)
         }
@@ -187,8 +191,12 @@ class CpuPath:
         if judgement.kind == "wrong":
             call = self._without_unset(call)
             judgement = judge(call)
+        if judgement.miss and _are_jumps(call, judgement):
+            return Judgement("unspecified", "values at a point where the operator jumps")
         if judgement.fault is None:
             return judgement
+        if call.architecture == "cpu":  # no step of it is seen, and the other side is the same code
+            raise NoReferenceError("it differs from itself in float64, and has no other implementation")
         if _is_a_choice(call, judgement.fault.output):
             return Judgement("unspecified", "a selection that rounding or the order of the work decides")
         return replace(judgement, fault=replace(judgement.fault, against="cpu_path", confirmed_by=None))
@@ -227,14 +235,39 @@ def _is_near(own: torch.Tensor, wide: torch.Tensor) -> bool:
     return float((errors(own, wide) > _MOST_OWN_ERROR * (sizes + typical(sizes))).double().mean()) < 0.5
 
 
-def _allowance(own: torch.Tensor | None, wide: torch.Tensor, eps: float) -> torch.Tensor:
+def _allowance(own: torch.Tensor | None, wide: torch.Tensor, eps: float, is_opaque: bool) -> torch.Tensor:
     """In epsilons: for the fast functions that a kernel may use, and for the error of the CPU's own."""
     sizes = wide.abs().nan_to_num(0, 0)
     allowed = APPROXIMATED_ULPS * (sizes + typical(sizes))
     if own is None or own.shape != wide.shape:
         return allowed
     gaps = errors(own, wide).nan_to_num(0, 0)
-    return allowed + _OWN_ERRORS * (gaps + typical(gaps) * float((gaps > 0).double().mean())) / eps
+    # The steps of native code cannot be nudged. Another kernel may make its largest error in any other element.
+    anywhere = gaps.max() / 2 if is_opaque and gaps.numel() else typical(gaps) * float((gaps > 0).double().mean())
+    return allowed + _OWN_ERRORS * (gaps + anywhere) / eps
+
+
+def _are_jumps(call: Call, judgement: Judgement) -> bool:
+    """Whether the few wrong elements move as far when the inputs hardly do, as at the edge of a pixel.
+
+    The nudge is wider than the bound's, because an offset is rounded only once it is added to a larger number.
+    """
+    miss, fault = judgement.miss, judgement.fault
+    assert miss is not None and fault is not None
+    if fault.wrong_elements > _MOST_JUMPS * fault.elements:
+        return False
+    size, moved = max(256 * FLOAT32_EPS, 4 * torch.finfo(call.narrowest).eps), torch.zeros_like(miss.allowed)
+
+    def nudge(shaker: noise.Shaker, tensor: torch.Tensor) -> torch.Tensor:
+        reach = tensor.abs() + typical(tensor.abs()) if tensor.is_floating_point() else None
+        return tensor if reach is None else tensor + shaker.tensor(reach) - reach
+
+    for seed, sign in itertools.product(range(4), (1, -1)):
+        each = functools.partial(nudge, noise.Shaker(size, seed, sign, 0.0))
+        shaken = noise.attempt(lambda each=each: evaluate(call, lambda _, value: map_tensors(each, value)))
+        if fault.output in shaken and shaken[fault.output].shape == moved.shape:
+            moved = torch.maximum(moved, errors(shaken[fault.output], miss.reference).nan_to_num(0, 0))
+    return bool((errors(miss.actual, miss.reference) <= miss.allowed + moved)[miss.failing].all())
 
 
 def _is_a_choice(call: Call, name: str) -> bool:
