@@ -137,6 +137,21 @@ def test_a_large_grid_is_sampled_at_both_ends(monkeypatch):
     assert 3 <= event["launch"]["interpreted"] < event["launch"]["programs"]
 
 
+def test_a_sampled_program_may_lose_the_padding_slot_to_any_other(monkeypatch):
+    count = 1 << 16
+    x, slots, cache = torch.rand(count, 32), torch.arange(count), torch.zeros(count, 32)
+    slots[count // 3] = 0
+
+    def run(*_):
+        cache.copy_(x)[0] = x[count // 3]
+        cache[count // 3] = 0
+
+    monkeypatch.setattr(simulated_triton.Compiled, "run", run)
+    with measure.auditing() as context:
+        faulty.scatter_kernel[(count,)](x, slots, cache)
+    assert (noted(context), context.ledger.audited) == ([], 1)
+
+
 def test_a_store_that_the_source_does_not_make_is_a_fault(monkeypatch):
     monkeypatch.setattr(simulated_triton.Compiled, "run", lambda compiled, *launched: launched[10].fill_(1))
     with measure.auditing() as context:

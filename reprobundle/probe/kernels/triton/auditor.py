@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import functools
 import time
-from dataclasses import asdict, dataclass
+from dataclasses import asdict
 from typing import Any, Callable, Iterator
 
 import numpy as np
@@ -20,6 +20,7 @@ from .interpreter import OutOfTimeError, position_of
 from .ir import Kernel, UninterpretableError
 from .judging import Finding, Outcome
 from .reference import Allowance, Copy, Reference, reference_for, tuning_damage, written_by
+from .request import Request
 from .snapshots import bytes_of, write
 
 _REPLACING = Allowance(seconds=30, programs=1, limit=60)
@@ -31,19 +32,6 @@ _DETAILS = {
     "race": "its programs race",
     "tuning": "the autotuner's trials change its result",
 }
-
-
-@dataclass(frozen=True)
-class Request:
-    """A launch as the script asked for it. `given` has every parameter, and `options` the other keywords."""
-
-    function: Any
-    given: dict[str, Any]
-    options: dict[str, Any]
-    grid: Any
-    compile: Callable[[], Any]
-    earlier: dict[int, torch.Tensor]
-    tuner: Any
 
 
 @functools.lru_cache(maxsize=512)

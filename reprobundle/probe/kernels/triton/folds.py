@@ -91,11 +91,15 @@ def _depth(value: Value, axis: int, threads: int) -> float:
 
 
 def _sum(value: Value, total: Callable[[Array], Array], depth: float) -> Value:
-    form, size = FLOATS[value.kind], total(abs(value.data) + value.slack)
+    form, sizes = FLOATS[value.kind], abs(value.data) + value.slack
+    size, additions = total(sizes), np.clip(total(sizes != 0) - 1, 0, depth)
+    if not additions.any() and (size <= form.largest).all():  # kernels pick an element out in this way
+        lost = total(value.slack + np.where(sizes < form.floor, sizes, 0))
+        return Value(total(value.data), value.kind, if_any(lost))
     if value.error is None and (size <= 2**form.fraction_bits).all() and (np.rint(value.data) == value.data).all():
         return Value(total(value.data), value.kind)
     # Sums are rounded to nearest, which is half a unit.
-    carried = size * (depth * form.unit / 2) + (0 if value.error is None else total(value.error))
+    carried = size * (additions * form.unit / 2) + (0 if value.error is None else total(value.error))
     return _total(total(value.data), value.kind, carried, size)
 
 

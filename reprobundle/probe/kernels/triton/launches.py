@@ -14,6 +14,7 @@ from ...ops.dispatch_modes import works_on_shapes_only
 from ...ops.tensors import tensors_in
 from ...recording.ledger import CallSite
 from ..context import KernelContext, Launch
+from .request import Request
 from .tuning import Tuning
 
 
@@ -31,7 +32,7 @@ class Launches:
 
     @functools.cached_property
     def _auditor(self) -> Any:
-        from .auditor import LaunchAuditor
+        from .auditor import LaunchAuditor  # it imports NumPy
 
         return LaunchAuditor(self._context.ledger)
 
@@ -69,8 +70,6 @@ class Launches:
     ) -> tuple[Any, str | None]:
         if not _has_numpy():
             return launch(), "the interpreter needs NumPy"
-        from .auditor import Request
-
         returned = []
         tunes = self.tuning.tunes(kernel)
         request = Request(

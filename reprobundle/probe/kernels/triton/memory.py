@@ -59,6 +59,7 @@ class Stores:
         self.writer, self.reader = np.zeros(self._length, np.int32), np.zeros(self._length, np.int32)
         self.plain_writer = np.zeros(self._length, np.int32)
         self.has_atomics = self.has_totals = False
+        self.is_scattered = False  # plain stores went to addresses that came from loaded data
 
     @functools.cached_property
     def _totals(self) -> tuple[Array, Array]:
@@ -167,6 +168,7 @@ class Memory:
     def store(self, operation: Operation, pointer: Value, value: Value, mask: Value | None = None) -> None:
         for stores, lanes, slots in self._targets(operation, pointer, mask):
             new = _lanes(value, pointer, lanes)
+            stores.is_scattered |= operation.is_indirect
             if mask is not None and mask.error is not None:
                 new = arithmetic.select(_lanes(mask, pointer, lanes), new, stores.get(slots))
             shared = self._shared(stores, slots)

@@ -134,7 +134,7 @@ def reference_for(copy: Copy, allowance: Allowance) -> Reference:
         reference = Reference(copy.run(_all_in_time(copy.count, allowance.limit), allowance.limit))
         _leave_out_what_order_decides(copy, reference, allowance.limit)
     else:
-        reference = Reference(copy.run(_sample(copy.count, allowance, copy.kernel.has_atomics), allowance.limit))
+        reference = Reference(copy.run(_sample(copy.grid, allowance, copy.kernel.has_atomics), allowance.limit))
     run = reference.run
     for stores in run.memory.stores.values():
         if stores.has_atomics and not run.is_whole:
@@ -143,6 +143,8 @@ def reference_for(copy: Copy, allowance: Allowance) -> Reference:
         reference.hazard = _race(copy, run, allowance.limit) or _stray_load(copy, reference, allowance.limit)
     except UninterpretableError as error:
         reference.doubt = str(error)
+    for elements in () if run.is_whole or reference.hazard else written_by(run):
+        elements.stores.leave_open(elements.offsets[_in_padding_slot(elements)])
     return reference
 
 
@@ -159,12 +161,12 @@ def written_by(run: Run) -> Iterator[Elements]:
         yield from [Elements(stores, offsets)] if len(offsets) else []
 
 
-def _sample(count: int, allowance: Allowance, wants_all: bool) -> Iterator[int]:
+def _sample(grid: tuple[int, ...], allowance: Allowance, wants_all: bool) -> Iterator[int]:
     """The ends of the grid, and then neighbours spread over it, since neighbours are the likeliest to collide."""
-    started = time.thread_time()
+    started, count, neighbours = time.thread_time(), math.prod(grid), (0, 1, grid[0], grid[0] * grid[1])
     seen: set[int] = set()
     stride = next(step for step in itertools.count(int(count * 0.618) + 1) if math.gcd(step, count) == 1)
-    spread = (((allowance.turn + step) * stride + next_door) % count for step in range(count) for next_door in (0, 1))
+    spread = (((allowance.turn + step) * stride + each) % count for step in range(count) for each in neighbours)
     for program in itertools.chain((0, count - 1, min(1, count - 1)) if allowance.programs > 1 else (), spread):
         spent = time.thread_time() - started
         can_finish = wants_all and spent * count <= allowance.limit / 2 * len(seen)
@@ -200,18 +202,18 @@ def _race(copy: Copy, run: Run, limit: float) -> Hazard | None:
     for order, simultaneous in ((run.programs, True), (run.programs[::-1], False)) if conflicts else ():
         for affected in _differences(run, copy.run(order, limit, Conditions(is_simultaneous=simultaneous))):
             own = [each for each in conflicts if each.argument.start == affected.stores.argument.start]
-            if simultaneous or not _is_sink(affected, own):
+            if simultaneous or not _in_padding_slot(affected).all():
                 return Hazard("race", (own or conflicts)[0], affected, run)
             affected.stores.leave_open(affected.offsets)
     return None
 
 
-def _is_sink(affected: Elements, conflicts: list[Access]) -> bool:
+def _in_padding_slot(elements: Elements) -> Array:
     """Servers pad a batch with tokens whose index is 0, and keep that slot of a cache for them to overwrite."""
-    tensor, width = affected.stores.argument.tensor, affected.stores.width
-    scatters = all(each.operation.name == "tt.store" and each.operation.is_indirect for each in conflicts)
-    last = (affected.offsets[-1] + affected.stores.argument.start - tensor.data_ptr()) // width
-    return bool(conflicts) and scatters and tensor.dim() > 0 and last < tensor.stride(0) < tensor.numel()
+    stores, tensor = elements.stores, elements.stores.argument.tensor
+    positions = (elements.offsets + stores.argument.start - tensor.data_ptr()) // stores.width
+    has_slots = stores.is_scattered and tensor.dim() > 0 and len(tensor) > 1
+    return (positions >= 0) & (positions < (tensor.stride(0) if has_slots else 0))
 
 
 def _stray_load(copy: Copy, reference: Reference, limit: float) -> Hazard | None:

@@ -4,16 +4,14 @@ from __future__ import annotations
 
 import ast
 import textwrap
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import torch
 
 from ...minimize.standalone import script, source_of, tensor_lines
 from .judging import Finding
 from .reference import Copy
-
-if TYPE_CHECKING:
-    from .auditor import Request
+from .request import Request
 
 _LEAST_MARGIN = 1 << 14
 _TRITON_INTERPRETS = (torch.float16, torch.float32, torch.float64)
