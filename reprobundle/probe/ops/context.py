@@ -15,8 +15,7 @@ from ..base.places import is_library_module, place_of, script_line
 Context = Dict[str, Any]
 _MOST_REMEMBERED = 50_000
 _MODULE_GLOBALS = vars(torch.nn.modules.module)
-
-
+_identity = object.__hash__  # as `id`, which raises an event for every audit hook
 _backward_node: Callable[[], Any] = getattr(torch._C, "_current_autograd_node", lambda: None)
 
 
@@ -70,9 +69,9 @@ class Locator:
         inner, root = _called_module(in_module), _called_module(in_module[::-1])
         if inner is None or root is None:
             return None
-        known = self._paths.get(id(root))
+        known = self._paths.get(_identity(root))
         if known is None or known[0]() is not root:
-            known = weakref.ref(root), {id(module): name for name, module in root.named_modules()}
-            self._paths[id(root)] = known
-        path = known[1].get(id(inner))
+            known = weakref.ref(root), {_identity(module): name for name, module in root.named_modules()}
+            self._paths[_identity(root)] = known
+        path = known[1].get(_identity(inner))
         return f"{type(root).__name__}.{path} ({type(inner).__name__})" if path else type(inner).__name__
