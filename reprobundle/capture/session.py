@@ -200,13 +200,13 @@ def _first_run(
     def examine() -> float | None:
         in_time = not invocation.is_command or examination.wait_for_interpreter(request.timeout)
         with stop.postponed():
-            warming.before_the_survey(request.python, plan, invocation.folder, _hash_seed())
-            machine = examination.carry_out()
-            warming.start("gpu" if machine.torch.gpus else "cpu", request.python, plan, invocation.folder, _hash_seed())
+            warming.start(request.python, plan, invocation.folder, _hash_seed(), busy_cores=2)
+            hung = examination.carry_out().hung
+            warming.start(request.python, plan, invocation.folder, _hash_seed(), busy_cores=1)
         if not in_time:
             return 0.0
         # What hung the checks is likely to hang the script too.
-        return request.timeout or (TIME_LIMIT if machine.hung else None)
+        return request.timeout or (TIME_LIMIT if hung else None)
 
     path = {"PATH": search_path(request.python, request.python_was_named)} if invocation.is_command else {}
     # The probe hides GPUs that are no use.

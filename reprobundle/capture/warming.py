@@ -5,10 +5,9 @@ import os
 from collections.abc import Mapping
 from pathlib import Path
 
-from reprobundle.bundle.model.base import DeviceType
 from reprobundle.experiments.queue import SHARING_CORES
 from reprobundle.experiments.script import run_variables
-from reprobundle.jobs.capacity import has_a_second_core, has_cores_for_parallel_runs
+from reprobundle.jobs.capacity import has_cores_for_parallel_runs, has_more_cores_than
 from reprobundle.probe.base.plan import Plan
 from reprobundle.probe.warm.protocol import LATE_IMPORTS, LATE_IMPORTS_FILE
 from reprobundle.runtimes.local import protection
@@ -26,15 +25,10 @@ class Warming:
         # With no protection, the user is asked before anything runs again.
         self._is_wanted = is_wanted and protection.method() is not None
 
-    def before_the_survey(self, python: str, plan: Plan, cwd: Path, variables: Mapping[str, str]) -> None:
-        if has_cores_for_parallel_runs():
-            for side in ("gpu", "cpu"):
-                self.start(side, python, plan, cwd, variables)
-
-    def start(self, side: DeviceType, python: str, plan: Plan, cwd: Path, variables: Mapping[str, str]) -> None:
-        if self._is_wanted and has_a_second_core():
+    def start(self, python: str, plan: Plan, cwd: Path, variables: Mapping[str, str], busy_cores: int) -> None:
+        if self._is_wanted and has_more_cores_than(busy_cores):
             python_path = [cwd / entry for entry in os.environ.get("PYTHONPATH", "").split(os.pathsep) if entry]
-            variables = run_variables(plan.seed, side, {**(SHARING_CORES if self._is_parallel else {}), **variables})
+            variables = run_variables(plan.seed, "gpu", {**(SHARING_CORES if self._is_parallel else {}), **variables})
             HostRuntime(python, caches=self.caches, warm=self.processes).warm_up(plan, cwd, python_path, variables)
 
     def learn_from_first_run(self, out: Path) -> None:

@@ -55,8 +55,8 @@ def has_cores_for_parallel_runs() -> bool:
     return _cores() >= 2 * _CORES_FOR_A_RUN
 
 
-def has_a_second_core() -> bool:
-    return _cores() > 1
+def has_more_cores_than(busy: int) -> bool:
+    return _cores() > busy
 
 
 def memory_cap(wanted: float = float("inf")) -> int:

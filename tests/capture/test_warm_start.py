@@ -202,8 +202,9 @@ def test_a_warm_run_changes_no_file_and_leaves_no_process(tmp_path, method):
 @pytest.mark.slow
 def test_a_run_does_without_the_imports_that_would_have_gone_differently_in_it(tmp_path):
     with lab_in(tmp_path, "landlock") as lab:
-        lab.processes.late_imports = ["late", "asking"]
-        assert lab.run("ask")[0].last_words == "True False"  # a run on the CPU has its own answers about the GPU
+        lab.processes.late_imports = ["torch._dynamo", "late", "asking"]
+        # A run on the CPU has its own answers about the GPU. Nothing that an audit wraps is called by dynamo's import.
+        assert lab.run("ask", instrument="audit")[0].last_words == "True False"
         outcome, _ = lab.run("late")
         assert (outcome.stdout, outcome.last_words) == ("warm\n", "high")
 

@@ -144,6 +144,9 @@ class Imports:
 
     def _on_torch(self, torch: Any) -> None:
         if self._is_watching:
+            from ..kernels.registered.implementations import remember_functions
+
+            remember_functions()  # an audit has to know what the later imports register
             gc.disable()
             self._unindexed = gc.get_objects()
             gc.freeze()

@@ -13,8 +13,9 @@ LONGEST_MESSAGE = 1 << 16
 REQUEST = "request.json"
 STARTED = "started"
 # Sent in place of an exit status, for a run that would have differed from a cold one. After RETREATED, the warm process
-# has given up its last import, and the run may be tried again.
-UNFIT, RETREATED = "unfit", "retreated"
+# has given up its last import, and the run may be tried again. After OTHER_VARIABLES, it may be tried with a warm
+# process that has the run's own variables, since an import has read one in which they differ.
+UNFIT, RETREATED, OTHER_VARIABLES = REFUSALS = "unfit", "retreated", "other-variables"
 # A first run lists here which of these modules it loaded. Torch does so by itself, as when an optimizer is made.
 LATE_IMPORTS_FILE, LATE_IMPORTS = "late-imports", ("torch._dynamo",)
 

@@ -22,7 +22,7 @@ _NO_HOLDERS = {
 def _held_by(holder: Any) -> Iterable[Any]:
     kind = type(holder)
     if kind is tuple or kind is list:
-        return holder  # type: ignore[no-any-return]
+        return holder
     return (*holder, *holder.values()) if kind is dict else gc.get_referents(holder)
 
 

@@ -21,7 +21,7 @@ from ..system import confine, this_process
 from ..system.descendants import Descendants, adopt_orphans
 from ..system.signals import status_of_wait
 from .imports import REFUSED, Imports, open_descriptors
-from .protocol import LONGEST_MESSAGE, REQUEST, RETREATED, STARTED, UNFIT, Request
+from .protocol import LONGEST_MESSAGE, REFUSALS, REQUEST, RETREATED, STARTED, UNFIT, Request
 from .start import WarmStart
 
 assert sys.platform == "linux"
@@ -31,6 +31,8 @@ _NOTHING_NEW = 4
 
 def serve(plan: Plan) -> tuple[Plan, WarmStart]:
     """It returns only in a run's first process, with that run's plan."""
+    if "torch" in sys.modules:  # a sitecustomize has imported it, and what that depended on was not seen
+        os._exit(0)
     return _Server(plan).serve()
 
 
@@ -50,7 +52,7 @@ class _Server:
         while True:
             if not self._is_indexed and "torch" in sys.modules and not select.select([self._control], [], [], 0)[0]:
                 self._index()
-            if self._retired in select.select([self._control, self._retired], [], [])[0]:
+            if self._retired in select.select([self._control.fileno(), self._retired], [], [])[0]:
                 os._exit(REFUSED)
             message, descriptors = self._receive()
             if "statement" in message:
@@ -160,7 +162,7 @@ class _Server:
                 ended = os.wait()
                 status = status_of_wait(ended[1]) if ended[0] == run else status
         with contextlib.suppress(OSError):
-            answer = next((each for each in (RETREATED, UNFIT) if os.path.exists(f"{scratch}/{each}")), str(status))
+            answer = next((each for each in REFUSALS if os.path.exists(f"{scratch}/{each}")), str(status))
             if answer == RETREATED:
                 os.write(self._retire, b"\0")
             os.write(line, answer.encode())

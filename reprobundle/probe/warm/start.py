@@ -20,7 +20,7 @@ from ..system import this_process
 from ..system.files import TEMPORARY_VARIABLES
 from ..system.paths import is_within
 from .imports import Imports
-from .protocol import RETREATED, UNFIT, Request
+from .protocol import OTHER_VARIABLES, RETREATED, UNFIT, Request
 
 # Each run has its own value, and what a library has kept of it is exchanged.
 _FOLLOWED_VARIABLES = {*TEMPORARY_VARIABLES, "PYTHONPATH"}
@@ -42,8 +42,8 @@ class WarmStart:
         imports.end()
         this_process.count_as_used(warm_bytes)
         self._take_the_runs_folders()
-        self._variables_at_import = dict(os.environ)
         self._take_the_runs_variables()
+        self._variables_at_import = dict(os.environ)
 
     def _for_the_run(self, text: str) -> str:
         """By single names, since a Path keeps its parts apart."""
@@ -68,7 +68,10 @@ class WarmStart:
 
     def _take_the_runs_variables(self) -> None:
         first = self._imports.first_variables
-        os.environ.update({name: value for name, value in self._request.variables.items() if first.get(name) != value})
+        own = {name: value for name, value in self._request.variables.items() if first.get(name) != value}
+        if not self._imports.variables.isdisjoint(own.keys() - _FOLLOWED_VARIABLES):
+            self._give_up(OTHER_VARIABLES)
+        os.environ.update(own)
 
     @contextlib.contextmanager
     def hooks_in_cold_order(self, plan: Plan) -> Iterator[None]:
@@ -164,15 +167,14 @@ class WarmStart:
 
     def _on_event(self, event: str, args: tuple[Any, ...]) -> None:
         if event in ("os.putenv", "os.unsetenv") and os.fsdecode(args[0]) in self._imports.late_variables:
-            self._answer_if_unfit = RETREATED
-            self._give_up()
+            self._give_up(RETREATED)
 
     def _require(self, condition: bool) -> None:
         if not condition:
-            self._give_up()
+            self._give_up(self._answer_if_unfit)
 
-    def _give_up(self) -> NoReturn:
+    def _give_up(self, answer: str) -> NoReturn:
         with file_events_off:
-            open(os.path.join(self._scratch, self._answer_if_unfit), "w").close()
+            open(os.path.join(self._scratch, answer), "w").close()
         os.killpg(self._group, signal.SIGKILL)
         os._exit(1)

@@ -14,7 +14,9 @@ from reprobundle.jobs.scratch import NoRoomError, copy_folder, scratch_folder
 from reprobundle.probe.base import log, switches
 from reprobundle.probe.base.plan import Plan
 from reprobundle.probe.files import shadow
+from reprobundle.probe.process.survey_handshake import HIDDEN_GPUS
 from reprobundle.probe.system.files import TEMPORARY_VARIABLES
+from reprobundle.probe.warm.protocol import OTHER_VARIABLES, RETREATED
 from reprobundle.runtimes.local import protection
 from reprobundle.runtimes.local.caches import Caches
 from reprobundle.runtimes.local.guarded import OUT, probe_command, write_plan
@@ -42,7 +44,8 @@ class HostRuntime:
 
     @contextmanager
     def execute(self, job: Job) -> Iterator[Outcome]:
-        warm = self._warm_process_for(job)
+        candidates = self._warm_processes_for(job)
+        warm = next(candidates, None)
         while warm and warm.is_alive:
             with warm.scratch_folder() as scratch:
                 ready, variables = self._prepare(job, scratch)
@@ -52,7 +55,8 @@ class HostRuntime:
                 if forked and outcome and forked.counts:
                     yield outcome
                     return
-                warm = warm if forked and forked.may_be_tried_again else None
+            answer = forked and forked.answer
+            warm = warm if answer == RETREATED else next(candidates, None) if answer == OTHER_VARIABLES else None
         with scratch_folder() as scratch:
             ready, variables = self._prepare(job, scratch)
             child = self._start(ready.plan, scratch, scratch / _FILES / job.folder, variables, attached=False)
@@ -67,13 +71,19 @@ class HostRuntime:
         variables = {**self._variables(variables, []), **self._caches.places()}
         return self._warm.get(self._python, imports, variables, self._caches.folder)
 
-    def _warm_process_for(self, job: Job) -> WarmProcess | None:
-        """A variable that an experiment sets may be read as a library loads, in native code that we cannot watch."""
+    def _warm_processes_for(self, job: Job) -> Iterator[WarmProcess]:
+        """A variable that an experiment sets may be read as a library loads, in native code that we cannot watch.
+
+        Those that hide the GPUs are read only as a GPU starts, so one warm process usually serves both sides.
+        """
         plan = job.plan
         sets_variables = plan.has("variable") or any(switches.WORKAROUNDS[s].variables for s in plan.targets("switch"))
         if plan.task != "run" or not job.files or sets_variables:
-            return None
-        return self.warm_up(plan, job.files / job.folder, [job.files / each for each in job.python_path], job.variables)
+            return
+        python_path = [job.files / each for each in job.python_path]
+        for variables in (dict(job.variables.items() - HIDDEN_GPUS.items()), job.variables):
+            if warm := self.warm_up(plan, job.files / job.folder, python_path, variables):
+                yield warm
 
     def _variables(self, own: Mapping[str, str], python_path: Sequence[str]) -> dict[str, str]:
         inherited = [os.path.abspath(entry) for entry in os.environ.get("PYTHONPATH", "").split(os.pathsep) if entry]

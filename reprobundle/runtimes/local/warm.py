@@ -37,17 +37,13 @@ class Forked:
         self.stdout: IO[Any] | None = open(stdout, "rb")  # noqa: SIM115
         self.stderr: IO[Any] | None = open(stderr, "rb")  # noqa: SIM115
         self.returncode: int | Any = None
-        self._answer: str | None = None
+        self.answer: str | None = None
         self._line = line
 
     @property
     def counts(self) -> bool:
         """False if it was unfit, or if its guardian was killed."""
-        return self._answer not in ("", protocol.UNFIT, protocol.RETREATED)
-
-    @property
-    def may_be_tried_again(self) -> bool:
-        return self._answer == protocol.RETREATED
+        return self.answer not in ("", *protocol.REFUSALS)
 
     def poll(self) -> int | None:
         with contextlib.suppress(subprocess.TimeoutExpired):
@@ -59,8 +55,8 @@ class Forked:
             if not _has_news(self._line, timeout):
                 raise subprocess.TimeoutExpired("a run", timeout or 0)
             with self._line:
-                self._answer = _answer(self._line)
-            self.returncode = int(self._answer) if self.counts else -signals.KILL
+                self.answer = _answer(self._line)
+            self.returncode = int(self.answer) if self.counts else -signals.KILL
         return int(self.returncode)
 
     def send_signal(self, sig: int) -> None:
