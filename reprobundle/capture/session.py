@@ -200,9 +200,7 @@ def _first_run(
     def examine() -> float | None:
         in_time = not invocation.is_command or examination.wait_for_interpreter(request.timeout)
         with stop.postponed():
-            warming.start(request.python, plan, invocation.folder, _hash_seed(), busy_cores=2)
             hung = examination.carry_out().hung
-            warming.start(request.python, plan, invocation.folder, _hash_seed(), busy_cores=1)
         if not in_time:
             return 0.0
         # What hung the checks is likely to hang the script too.
@@ -214,14 +212,14 @@ def _first_run(
     runtime = HostRuntime(request.python)
     started = time.time()
     with ExitStack() as running:
-        with attendance.during_the_run(stop), stop.allowed():
+        loading = warming.beside(request.python, plan, invocation.folder, _hash_seed())
+        with loading, attendance.during_the_run(stop), stop.allowed():
             outcome = running.enter_context(runtime.execute_in_place(job, invocation.folder, examine))
         machine = examination.machine
         if machine is None:
             raise KeyboardInterrupt
         experiment = Experiment("gpu" if machine.torch.gpus else "cpu")
         seen = events.read(outcome)
-        warming.learn_from_first_run(outcome.out)
         _check_that_it_started(request, outcome, seen)
         invocation, set_for_it = (
             batch_files.python_command_of(invocation, seen) if plan.is_batch_file else (invocation, {})

@@ -2,17 +2,22 @@
 
 import contextlib
 import os
-from collections.abc import Mapping
+import threading
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 from reprobundle.experiments.queue import SHARING_CORES
 from reprobundle.experiments.script import run_variables
 from reprobundle.jobs.capacity import has_cores_for_parallel_runs, has_more_cores_than
+from reprobundle.jobs.scratch import NoRoomError
 from reprobundle.probe.base.plan import Plan
+from reprobundle.probe.process.survey_handshake import DONE
 from reprobundle.probe.warm.protocol import LATE_IMPORTS, LATE_IMPORTS_FILE
 from reprobundle.runtimes.local import protection
 from reprobundle.runtimes.local.host import HostRuntime
 from reprobundle.runtimes.local.warm import WarmProcesses
+
+_SECONDS_BETWEEN_LOOKS = 0.1
 
 
 class Warming:
@@ -25,13 +30,34 @@ class Warming:
         # With no protection, the user is asked before anything runs again.
         self._is_wanted = is_wanted and protection.method() is not None
 
-    def start(self, python: str, plan: Plan, cwd: Path, variables: Mapping[str, str], busy_cores: int) -> None:
-        if self._is_wanted and has_more_cores_than(busy_cores):
-            python_path = [cwd / entry for entry in os.environ.get("PYTHONPATH", "").split(os.pathsep) if entry]
-            variables = run_variables(plan.seed, "gpu", {**(SHARING_CORES if self._is_parallel else {}), **variables})
-            HostRuntime(python, caches=self.caches, warm=self.processes).warm_up(plan, cwd, python_path, variables)
+    @contextlib.contextmanager
+    def beside(self, python: str, first: Plan, cwd: Path, variables: Mapping[str, str]) -> Iterator[None]:
+        """The first run is made within this."""
+        shared, is_over = Path(first.overlap), threading.Event()
+        python_path = [cwd / entry for entry in os.environ.get("PYTHONPATH", "").split(os.pathsep) if entry]
+        variables = run_variables(first.seed, "gpu", {**(SHARING_CORES if self._is_parallel else {}), **variables})
+        runtime = HostRuntime(python, caches=self.caches, warm=self.processes)
 
-    def learn_from_first_run(self, out: Path) -> None:
+        def follow() -> None:
+            asked_for = None
+            while not is_over.wait(_SECONDS_BETWEEN_LOOKS):
+                self._learn_late_imports(shared)
+                busy_cores = 1 if (shared / DONE).exists() else 2  # the survey takes one
+                if self._is_wanted and has_more_cores_than(busy_cores) and asked_for != self.processes.late_imports:
+                    asked_for = self.processes.late_imports
+                    with contextlib.suppress(OSError, NoRoomError):  # the first later run will meet that again
+                        runtime.warm_up(first, cwd, python_path, variables)
+
+        follower = threading.Thread(target=follow)
+        follower.start()
+        try:
+            yield
+        finally:
+            is_over.set()
+            follower.join()
+        self._learn_late_imports(shared)
+
+    def _learn_late_imports(self, shared: Path) -> None:
         with contextlib.suppress(OSError):
-            loaded = (out / LATE_IMPORTS_FILE).read_text().split()
+            loaded = (shared / LATE_IMPORTS_FILE).read_text().split()
             self.processes.late_imports = [name for name in LATE_IMPORTS if name in loaded]

@@ -114,6 +114,8 @@ class ScriptRunner:
         return Job(
             plan,
             timeout=self.time_limit(experiment),
+            # Forks share the layout of their memory, which could hide that results vary from one run to the next.
+            may_start_warm=experiment.repeat % 2 == 0,
             files=self.files,
             shadow=self.shadow,
             folder=command.folder,

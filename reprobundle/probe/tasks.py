@@ -143,10 +143,10 @@ def _be_the_program(plan: Plan, log: Log, warm: WarmStart | None = None) -> None
         commands.become(words, log)
     if plan.overlap:
         survey_handshake.wait_if_torch_is_absent(plan, log)
-    if plan.keep_inputs:
-        stdin.record(log, plan.arguments)
         for module in LATE_IMPORTS:
             after_import(module, functools.partial(_note_late_import, plan))
+    if plan.keep_inputs:
+        stdin.record(log, plan.arguments)
     name = os.path.basename(plan.script or plan.module or "")
     with warm.hooks_in_cold_order(plan) if warm else contextlib.nullcontext():
         move = install_hooks(plan, log, children.Process(children.SCRIPT_KEY, log), name, given, warm)
@@ -156,7 +156,7 @@ def _be_the_program(plan: Plan, log: Log, warm: WarmStart | None = None) -> None
 
 
 def _note_late_import(plan: Plan, module: Any) -> None:
-    file = os.path.join(plan.out, LATE_IMPORTS_FILE)
+    file = os.path.join(plan.overlap, LATE_IMPORTS_FILE)
     with file_events_off, contextlib.suppress(OSError), open(file, "a", encoding="utf-8") as target:
         target.write(f"{module.__name__}\n")
 

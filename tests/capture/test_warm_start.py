@@ -60,6 +60,7 @@ REFUSED = {
     "descriptor": "kept = open('/dev/zero')",
     "child": "import subprocess; subprocess.Popen(['sleep', '0.5'])",
     "draw": "import random; random.random()",
+    "generator": "import numpy; kept = numpy.random.default_rng()",
     "arguments": "import sys; '--fast' in sys.argv",
     "search_path": "import sys; sys.path.insert(0, '/x')",
     "listing": "import os; os.listdir()",
@@ -101,10 +102,11 @@ LIBRARIES = {
         from os import listdir
         from torch import Generator, equal, manual_seed
         from torch.cuda import get_device_name
-        import torch
+        import numpy, torch
         LOADED_IN, FOLDERS = os.getpid(), (os.getcwd(), pathlib.Path.cwd(), tempfile.gettempdir())
         TABLE = {torch.equal: [torch.Tensor.item]}
         os.getenv("HOLDING_FAST")
+        EXAMPLE = numpy.random.default_rng().random()  # as SciPy does for its documentation
         print("holding is loaded", file=sys.stderr)
         class Holder:
             compare = staticmethod(equal)
@@ -137,6 +139,7 @@ SCRIPT = """
         sys.exit(late.LEVEL)
     holding.write_natively(os.environ["USERS_FILE"])
     print(random.random(), numpy.random.rand(), numpy.random.default_rng().random(), torch.rand(2), hash("a"))
+    print(holding.EXAMPLE)
     holding.manual_seed(3)
     x = torch.randn(3, generator=holding.Generator("cuda")).cuda()
     print(holding.Holder.compare(x, x), holding.Holder().name(), holding.TABLE[torch.equal][0](x.sum()))
@@ -153,7 +156,7 @@ class Lab:
     def run(self, *arguments, warm=True, timeout=100, **plan):
         """Its outcome, and its events but for what is bound to differ."""
         plan = Plan("run", script="s.py", root=".", seed=7, arguments=list(arguments), **plan)
-        job = Job(plan, timeout, self.top / "project", variables=run_variables(7, "cpu", {}))
+        job = Job(plan, timeout, self.top / "project", variables=run_variables(7, "cpu", {}), may_start_warm=True)
         runtime = HostRuntime(sys.executable, caches=self.top / "caches", warm=self.processes if warm else None)
         with runtime.execute(job) as outcome:
             lines = (outcome.out / log.EVENTS).read_text().replace(outcome.root, "").splitlines()

@@ -63,6 +63,8 @@ class Imports:
         self.late_variables: set[str] = set()  # read by imports that a cold run makes after the script's opening
         self.references = References(os.path.basename(self.scratch)), References(os.path.basename(self.scratch))
         self.first_variables = dict(os.environ)
+        self.entropy_taken: list[int] = []  # in bits, by NumPy's generators
+        self._entropy_given: list[int] = []
         self._plan = plan
         self._unindexed: list[Any] = []
         self._is_watching = False
@@ -113,12 +115,24 @@ class Imports:
                 self.output[stream] += source.read()
         if is_late:
             self.late_variables |= self.variables - known
-        drew = random.getstate() != draws or self._numpy_state() != self._numpy_start
+        drew = random.getstate() != draws or self._numpy_state() != self._numpy_start or self._keeps_a_generator()
         names_the_script = any(_IMPORTER.encode() in text for text in self.output.values())
         if drew or names_the_script or sys.path[0] != self.cwd or os.getcwd() != self.cwd:
             _refuse()
         if open_descriptors() != descriptors or not _is_alone():  # as after a look at the GPU, which starts its driver
             _refuse()
+
+    def _keeps_a_generator(self) -> bool:
+        """Every run would draw the same from it, whatever its seed. It holds the number that it started from."""
+
+        def is_held() -> bool:
+            counts = [sys.getrefcount(number) for number in (*self._entropy_given, *unheld)]
+            return max(counts) > counts[-1]
+
+        unheld = [int.from_bytes(os.urandom(16), "little")]
+        if is_held():
+            gc.collect()
+        return is_held()
 
     def index(self) -> None:
         """Torch's own objects and older ones go apart from the later ones, which a cold run makes after its hooks."""
@@ -180,9 +194,12 @@ class Imports:
             _, key, *rest = module.get_state()
             return key.tobytes(), rest
 
-        def randbits(count: int, original: Callable[[int], int] = module.bit_generator.randbits) -> int:
-            self._refuse_if_watching()
-            return original(count)
+        def randbits(count: int) -> int:
+            self.entropy_taken.append(count)
+            self._entropy_given.append(entropy.getrandbits(count))
+            return self._entropy_given[-1]
+
+        entropy = random.Random(self._plan.seed)  # what a run gives to a generator that has no seed
 
         module.bit_generator.randbits = randbits
         self._numpy_state, self._numpy_start = state, state()

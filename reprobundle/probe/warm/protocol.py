@@ -16,7 +16,8 @@ STARTED = "started"
 # has given up its last import, and the run may be tried again. After OTHER_VARIABLES, it may be tried with a warm
 # process that has the run's own variables, since an import has read one in which they differ.
 UNFIT, RETREATED, OTHER_VARIABLES = REFUSALS = "unfit", "retreated", "other-variables"
-# A first run lists here which of these modules it loaded. Torch does so by itself, as when an optimizer is made.
+# In the folder that it shares with the survey, a first run lists which of these modules it has loaded. Torch loads them
+# by itself, as when an optimizer is made.
 LATE_IMPORTS_FILE, LATE_IMPORTS = "late-imports", ("torch._dynamo",)
 
 

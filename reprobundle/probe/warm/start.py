@@ -138,6 +138,8 @@ class WarmStart:
         with file_events_off:
             self._require(not any(self._differs(path, was_file, move) for path, was_file in imports.paths.items()))
             self._require(not any(map(self._has_rival_code, [launch.import_folder(plan), *self._request.python_path])))
+        for count in imports.entropy_taken:
+            sys.modules["numpy.random"].bit_generator.randbits(count)
         self._arguments[:] = [plan.script or "-m", *plan.arguments]
         for stream, text in imports.output.items():
             rest = os.fsencode(self._for_the_run(os.fsdecode(text)))

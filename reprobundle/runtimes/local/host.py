@@ -69,7 +69,7 @@ class HostRuntime:
         if not (self._warm and self._caches and (imports := opening_imports(plan, cwd, python_path))):
             return None
         variables = {**self._variables(variables, []), **self._caches.places()}
-        return self._warm.get(self._python, imports, variables, self._caches.folder)
+        return self._warm.get(self._python, imports, variables, self._caches.folder, plan.seed)
 
     def _warm_processes_for(self, job: Job) -> Iterator[WarmProcess]:
         """A variable that an experiment sets may be read as a library loads, in native code that we cannot watch.
@@ -78,7 +78,7 @@ class HostRuntime:
         """
         plan = job.plan
         sets_variables = plan.has("variable") or any(switches.WORKAROUNDS[s].variables for s in plan.targets("switch"))
-        if plan.task != "run" or not job.files or sets_variables:
+        if not (job.may_start_warm and job.files) or sets_variables:
             return
         python_path = [job.files / each for each in job.python_path]
         for variables in (dict(job.variables.items() - HIDDEN_GPUS.items()), job.variables):

@@ -71,7 +71,9 @@ class Forked:
 class WarmProcess:
     """It ends with the thread that made it, at the latest. Its runs' scratch folders lie in its own."""
 
-    def __init__(self, python: str, variables: Mapping[str, str], caches: Path, ending: contextlib.ExitStack) -> None:
+    def __init__(
+        self, python: str, variables: Mapping[str, str], caches: Path, seed: int, ending: contextlib.ExitStack
+    ) -> None:
         self._folder = ending.enter_context(scratch_folder())
         self._control, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
         self._has_failed = False
@@ -82,7 +84,7 @@ class WarmProcess:
         for folder in (cwd, scratch / "tmp", caches):
             folder.mkdir(parents=True, exist_ok=True)
         writable = [str(self._folder), str(caches)]
-        plan = Plan("warm", writable=writable, protection=protection.method(), control=theirs.fileno())
+        plan = Plan("warm", seed=seed, writable=writable, protection=protection.method(), control=theirs.fileno())
         ending.enter_context(self._control)
         with theirs:
             self._guardian = Guarded(
@@ -160,14 +162,14 @@ class WarmProcesses(contextlib.ExitStack):
         self._parent = self.enter_context(ThreadPoolExecutor(1))  # the threads that ask may end sooner
 
     def get(
-        self, python: str, imports: Sequence[str], variables: Mapping[str, str], caches: Path
+        self, python: str, imports: Sequence[str], variables: Mapping[str, str], caches: Path, seed: int
     ) -> WarmProcess | None:
         if sys.platform != "linux" or os.environ.get(VARIABLE):
             return None
         key = python, tuple(imports), frozenset(variables.items())
         with self._lock:
             if key not in self._processes:
-                self._processes[key] = self._parent.submit(WarmProcess, python, variables, caches, self).result()
+                self._processes[key] = self._parent.submit(WarmProcess, python, variables, caches, seed, self).result()
             self._processes[key].ask_to_import(imports, is_late=False)
             self._processes[key].ask_to_import([f"import {name}" for name in self.late_imports], is_late=True)
             return self._processes[key]
