@@ -16,6 +16,7 @@ from reprobundle.diagnosis.checks import (
     first_runs,
     graphs,
     kernels,
+    news,
     nonfinite,
     pasting,
     ranks,
@@ -143,6 +144,7 @@ CHECKS = (
     Check(alone.drop_unusable_reference, (reference_ran,)),
     Check(crashes.find_crash, (crash_can_be_proved,)),
     Check(audits.run_audits, (work_is_seen,)),
+    Check(news.tell_suspects),
     Check(ranks.accuse_collectives),
     Check(kernels.replace_suspects_alone, (no_reference, subject_audited)),
     Check(streams.examine_streams, (whole_run_audited, no_crash_or_miscompile)),
@@ -167,6 +169,7 @@ def _last_checks(manifest: Manifest) -> tuple[Check, ...]:
     """These build on the cause that the others found, if any."""
     return (
         Check(kernels.accuse_kernels),
+        Check(news.tell_proved_defect),
         Check(pasting.find_workaround, (subject_ran, has_reason)),
         Check(bad_runs.find_symptom, (work_is_seen,)),
         Check(lambda state: cures.search_for_cure(state, manifest.command), (work_is_seen,)),
