@@ -11,6 +11,7 @@ import torch
 
 from ..audit.call import BEYOND_MEASURE, Call, Judgement, brief
 from ..audit.judging.judge import judge
+from ..audit.judging.noise import attempt
 from ..audit.live.schedule import Schedule, signature
 from ..audit.live.snapshot import after_call
 from ..audit.live.worker import Worker
@@ -77,8 +78,8 @@ class CustomOperators:
         return returned
 
     def _audit_quantised(self, operator: Operator, call_site: CallSite, returned: torch.Tensor) -> torch.Tensor:
-        call = quantised.as_plain_call(operator, call_site.arguments, returned)
-        judgement = self._worker.do(lambda: judge(call)) if call else Judgement("unaudited", "its values are packed")
+        call = attempt(lambda: {"plain": quantised.as_plain_call(operator, call_site.arguments, returned)}).get("plain")
+        judgement = self._worker.do(lambda: judge(call)) if call else Judgement("unaudited", "its levels are packed")
         if self._context.audits(call_site):
             if judgement.fault:
                 fault = replace(judgement.fault, confirmed_by="its definition, written out")
@@ -190,7 +191,9 @@ class CustomOperators:
     def _accuse(self, call_site: CallSite, judgement: Judgement, write_scripts: Callable[[], list[str]]) -> None:
         assert judgement.fault is not None
         ledger, marginal = self._context.ledger, judgement.is_marginal
-        scripts = [] if ledger.has("wrong", call_site, "", marginal) else self._worker.do(write_scripts)
+        scripts = (
+            [] if ledger.has("wrong", call_site, "", marginal) else self._worker.do(lambda: _or_none(write_scripts))
+        )
         ledger.note("wrong", call_site, "", marginal, fault=asdict(judgement.fault), scripts=scripts)
 
     def _note(self, call_site: CallSite, judgement: Judgement, all_seen: bool) -> None:
@@ -206,6 +209,13 @@ class CustomOperators:
             ledger.note(
                 "low_precision", call_site, judgement.low_precision.detail, reason=judgement.low_precision.reason
             )
+
+
+def _or_none(write_scripts: Callable[[], list[str]]) -> list[str]:
+    try:
+        return write_scripts()
+    except Exception:  # the finding stands without a reproducer
+        return []
 
 
 def _kind_of(arguments: Arguments) -> Hashable:

@@ -22,8 +22,10 @@ def install() -> None:
 def _allow_construction() -> None:
     """Under a dispatch mode, torch refuses to turn a new tensor into a subclass."""
 
+    takes_tensor = torch.__version__ >= (2, 0)  # before that, it refuses Tensor itself
+
     def make(original: Function, *args: Any, **kwargs: Any) -> Any:
-        if args[0] is torch.Tensor or not all(map(is_plain, tensors_in(args))):
+        if (args[0] is torch.Tensor and takes_tensor) or not all(map(is_plain, tensors_in(args))):
             return original(*args, **kwargs)
         # It only allocates or aliases, so there is nothing to miss. Old releases hold this for as long as it lives.
         unseen: Any = torch._C._DisableTorchDispatch()
@@ -36,3 +38,5 @@ def _allow_construction() -> None:
             del unseen
 
     wrap(torch.Tensor, "__new__", make)
+    if torch.__version__ < (2, 11):  # later ones set the modes aside themselves
+        wrap(torch.Tensor, "as_subclass", make)
