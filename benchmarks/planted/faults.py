@@ -48,7 +48,7 @@ FAULTS = {
         "LigerRMSNormFunction",
         "norm",
         rms_backward_tail=("gemma", WIDE, "col_offsets < n_cols", "col_offsets < n_cols - 2"),
-        rms_backward_last_row=("qwen3", WIDE, "rows_per_program, n_rows)", "rows_per_program, n_rows - 1)"),
+        rms_backward_last_rows=("qwen3", WIDE, "rows_per_program, n_rows)", "rows_per_program, n_rows - 2)"),
         rms_backward_stride=("llama", HALF, "row_idx * RSTD_row_stride", "(row_idx // 2) * RSTD_row_stride"),
         rms_backward_scale=("llama", WIDE, "-(1 / n_cols)", "-(1 / BLOCK_SIZE)"),
         rms_backward_overwritten_total=("llama", HALF, "dW_row += dY_row", "dW_row = 0.0 * dW_row + dY_row"),
