@@ -47,6 +47,7 @@ def spare_the_cpu(state: DiagnosisState) -> None:
         return
     if not any(each.run.experiment == Experiment("cpu") for each in reference.store.recordings):
         reference.settings.add(EAGER)
+        subject.expect(instrument="compiled")  # which is likely to be the longest run
 
 
 def examine_compiler(state: DiagnosisState) -> None:

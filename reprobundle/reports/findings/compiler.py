@@ -140,7 +140,7 @@ def _(reason: compiler.SoundGraphs) -> Text:
     return Text(
         "Compiled code rounds differently from eager code.",
         "Not a bug. Compare with a tolerance.",
-        f"The compiled graphs are within their bounds in {count(reason.calls, 'call')}, which is all of them. "
+        f"Every call of a compiled graph is within its bound ({count(reason.calls, 'call')}). "
         "With Dynamo alone, the results are those of eager mode.",
     )
 
