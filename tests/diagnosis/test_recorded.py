@@ -68,8 +68,17 @@ def test_a_format_1_bundle_with_no_cpu_run_does_not_clear_the_gpu(workspace):
     assert (verdict["cause"], verdict["basis"]) == ("inconclusive", "gpu-only")
 
 
+# Nor does it have an audit of compiled graphs.
+WHOLE_RUNS_ONLY = RECORDED / "wrong_compiled_function.zip"
+
+
+def test_a_format_1_bundle_blames_the_compiler_and_names_no_operator(workspace):
+    verdict = judged(workspace, WHOLE_RUNS_ONLY)
+    assert (verdict["cause"], verdict["operator"], verdict["side"]) == ("compiler", None, "gpu")
+
+
 @pytest.mark.parametrize(
-    "bundle", sorted({*RECORDED.rglob("*.zip")} - {*UNTRACED, CPU_CUT_OFF}), ids=lambda path: path.stem
+    "bundle", sorted({*RECORDED.rglob("*.zip")} - {*UNTRACED, CPU_CUT_OFF, WHOLE_RUNS_ONLY}), ids=lambda path: path.stem
 )
 def test_the_expected_cause_is_reached_again(tmp_path, bundle):
     unclaimed = rewrite(bundle, tmp_path / "bundle.zip", lambda manifest, members: manifest.update(verdict=None))
