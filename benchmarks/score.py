@@ -3,7 +3,7 @@
     python benchmarks/score.py [FOLDER] [--jobs N] [--keep DIR] [--only NAME ...]
 
 Needs a GPU. With --peers it also counts the scripts in which the two usual per-operator rules flag something.
-With --minimize it also runs the reproducer of each kernel and crash verdict, under plain python.
+With --minimize it also runs the reproducer of each kernel, crash and compiler verdict, under plain python.
 A case's `launch` goes in front of its script, such as `-m torch.distributed.run` with its options.
 Where a case expects a workaround, it is pasted as a user would, and a second capture must then find no defect.
 A case that `serves` is sent its `request` by --client.
@@ -87,7 +87,7 @@ def capture(name: str, expected: dict, keep: Path, threads: int, peers: bool, mi
     if peers:
         flagged = run([HERE / "peers.py", script], keep, threads).stdout.strip().rpartition("\n")[2]
         row["peers"] = json.loads(flagged)
-    faulty = minimize and verdict["cause"] in ("kernel", "crash")
+    faulty = minimize and verdict["cause"] in ("kernel", "crash", "compiler")
     shrunk = [reproduce(bundle, keep, threads)] if faulty else []
     mark = "ok   " if row["right"] else "WRONG"
     print(
@@ -111,10 +111,13 @@ def reproduce(bundle: Path, keep: Path, threads: int) -> str:
     script = bundle.with_suffix(".py")
     if run(["-m", "reprobundle", "minimize", bundle, "-o", script], keep, threads).returncode:
         return "| NO REPRODUCER"
-    first = json.loads(run(["-m", "reprobundle", "inspect", "--json", bundle], keep, threads).stdout)["reproducers"][0]
+    status, lines = run([script], keep, threads).returncode, len(script.read_text().splitlines())
+    calls = json.loads(run(["-m", "reprobundle", "inspect", "--json", bundle], keep, threads).stdout)["reproducers"]
+    if not calls:
+        return f"| its own code, {lines} lines, exits {status}"
+    first = calls[0]
     tensors = [*(each.get("tensor") for each in first["arguments"].values()), first.get("gradient")]
     elements = sum(math.prod(tensor["shape"]) for tensor in tensors if tensor)
-    status, lines = run([script], keep, threads).returncode, len(script.read_text().splitlines())
     return f"| torch.{first['function']}, {lines} lines, {elements:,} elements, exits {status}"
 
 
