@@ -96,7 +96,7 @@ class CpuPath:
             outcome,
             allowed_at_worst=float(miss.allowed[tuple(fault.index)]),
             most_allowed=float(miss.allowed.max()),
-            worst_error=float(errors(miss.actual, miss.reference)[tuple(fault.index)]),
+            worst_error=float(errors(miss.actual, miss.reference)[miss.failing].max()),
             reference_dtype=None if own and not on_cpu else self._floats,
         )
 
