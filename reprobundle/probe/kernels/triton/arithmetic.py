@@ -60,6 +60,7 @@ def remainder(a: Value, b: Value) -> Value:
     quotient = divide(a, b)
     low, high = map(np.trunc, quotient.ends)
     carried = a.slack + abs(quotient.data) * b.slack + abs(a.data) * FLOATS[a.kind].unit + (high - low) * abs(b.data)
+    carried = np.where(np.minimum(abs(a.data), abs(b.data)) < FLOATS[a.kind].floor, carried + abs(a.data), carried)
     return rounded(np.fmod(a.data, b.data), a.kind, carried, (a, b))
 
 

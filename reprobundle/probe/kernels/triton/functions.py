@@ -43,10 +43,18 @@ _STEPS: dict[str, Callable[[Array], Array]] = {
 _TESTS = {"isnan": np.isnan, "isinf": np.isinf, "isfinite": np.isfinite, "finite": np.isfinite}
 
 
+def _flushable(a: Value) -> Value:
+    """The vendors' libraries take a denormal argument for zero."""
+    if a.kind not in FLOATS:
+        return a
+    size = abs(a.data)
+    return Value(a.data, a.kind, if_any(a.slack + np.where(size < FLOATS[a.kind].floor, size, 0)))
+
+
 def _smooth(name: str, a: Value) -> Value:
-    function, form = _SMOOTH[name], FLOATS[a.kind]
+    function, form, a = _SMOOTH[name], FLOATS[a.kind], _flushable(a)
     data, size, carried = function(a.data), abs(a.data), np.float64(0)
-    slack = a.slack + np.where(size < form.floor, size, 0)  # a denormal may be flushed
+    slack = a.slack
     if name in ("sin", "cos"):
         carried = slack + size * form.unit  # the fast kinds scale the angle first
     elif slack.any():
@@ -60,7 +68,7 @@ def _smooth(name: str, a: Value) -> Value:
 
 
 def _step(name: str, a: Value) -> Value:
-    data = _STEPS[name](a.data)
+    data, a = _STEPS[name](a.data), _flushable(a)
     return Value(data, a.kind, None if a.error is None else if_any(reach(data, *map(_STEPS[name], a.ends))))
 
 
@@ -130,7 +138,10 @@ def call_assembly(operation: Operation, *operands: Value) -> Value:
 
 
 def _call(name: str, is_fast: bool, operands: tuple[Value, ...]) -> Value:
-    result = FUNCTIONS[name](*operands)
+    result = FUNCTIONS[name](*map(_flushable, operands))
+    if is_fast and name == "divide":  # it multiplies by a reciprocal, which may be flushed
+        is_lost = abs(operands[1].data) + operands[1].slack > 1 / FLOATS[result.kind].floor
+        return Value(result.data, result.kind, result.slack + np.where(is_lost, abs(result.data), 0))
     if is_fast and name == "tanh":
         return Value(result.data, result.kind, result.slack + _FAST_TANH_ERROR)
     return result

@@ -23,6 +23,7 @@ from .values import Value, differ
 
 _FILLS = (1e4, -1e4)
 _PROGRAMS_FOR_A_PROOF = 8
+_FEWEST_SLOTS = 8  # a shorter first dimension is a batch, or keys beside values
 
 
 @dataclass(frozen=True)
@@ -212,7 +213,7 @@ def _in_padding_slot(elements: Elements) -> Array:
     """Servers pad a batch with tokens whose index is 0, and keep that slot of a cache for them to overwrite."""
     stores, tensor = elements.stores, elements.stores.argument.tensor
     positions = (elements.offsets + stores.argument.start - tensor.data_ptr()) // stores.width
-    has_slots = stores.is_scattered and tensor.dim() > 0 and len(tensor) > 1
+    has_slots = stores.is_scattered and tensor.dim() > 0 and len(tensor) >= _FEWEST_SLOTS
     return (positions >= 0) & (positions < (tensor.stride(0) if has_slots else 0))
 
 
