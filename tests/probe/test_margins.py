@@ -130,3 +130,17 @@ def test_marginal_faults_leave_the_room_for_evidence(probe):
     found = faults(probe(PLANT + FLUSHING.replace("SIZE", "64") + calls, instrument="audit"))
     assert [kept for _, marginal, _, kept in found if marginal] == [True, False, False]
     assert [kept for _, marginal, _, kept in found if not marginal] == [True] * 3
+
+
+@pytest.mark.parametrize(("name", "position"), [("_linalg_eigh", 0), ("_linalg_svd", 1)])
+def test_jacobi_rotations_may_lose_what_they_do_on_an_h100_and_no_more(name, position):
+    """At order 128 it leaves the values 274 eps too large."""
+    matrix = normal(128, 128)
+    operator, matrix = getattr(aten, name).default, matrix + matrix.T
+
+    def verdict(ulps, architecture):
+        outputs = list(operator(matrix))
+        outputs[position] = outputs[position] * (1 + ulps * 2.0**-23)
+        return judge(replace(called(operator, matrix, returned=tuple(outputs)), architecture=architecture)).kind
+
+    assert [verdict(274, "sm_90"), verdict(274, "cpu"), verdict(2000, "sm_90")] == ["ok", "wrong", "wrong"]

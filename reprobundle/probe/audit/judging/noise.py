@@ -62,13 +62,18 @@ class Shaker:
         shaken = values + sizes.clamp(min=self._smallest_normal) * draws * (size or self._size)
         return torch.where((sizes < _SENTINEL) & (sizes > 0), shaken, values)
 
-    def step(self, values: torch.Tensor) -> torch.Tensor:
-        """As `tensor`, with a fraction of its kernels, for real values of ordinary size on one device."""
+    def step(self, values: torch.Tensor, from_one: bool = False) -> torch.Tensor:
+        """As `tensor`, with a fraction of its kernels, for real values of ordinary size on one device.
+
+        `from_one` is for values that a kernel may get as a difference from 1, before it stores them in fewer bits.
+        """
         count = values.numel()
         if self._ahead is None or self._used + count > len(self._ahead):
             self._ahead, self._used = self._draws((max(count, _DRAWN_AHEAD),), torch.float, values.device).double(), 0
         draws = self._ahead[self._used : self._used + count].view(values.shape)
         self._used += count
+        if from_one and not self._smallest_normal:
+            return values.add(draws, alpha=self._size)
         has_floor = self._smallest_normal > 1 / _SENTINEL
         sizes = values.add(values.sign(), alpha=self._smallest_normal) if has_floor else values
         return values.addcmul(sizes, draws, value=self._size)

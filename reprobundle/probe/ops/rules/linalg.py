@@ -12,6 +12,9 @@ from .rule import CallLike, Kind, OperatorRule, ValidityCheck
 from .table import declare
 
 _RESIDUAL_ULPS = 64
+# GPUs find singular values and eigenvalues by Jacobi rotations, whose error grows in step with the order. For each
+# unit of it, an H100 loses up to 3.2 eps in the values and 7.3 in the product of the factors.
+_JACOBI_ULPS, _JACOBI_RESIDUAL_ULPS = 8, 16
 _VECTORS = "the signs and the basis of its vectors"
 _PIVOTS = "the choice among equally good pivots"
 
@@ -65,23 +68,39 @@ declare(
 )
 
 
-def _near(call: CallLike, product: Tensor, target: Tensor) -> bool:
-    """Backward stability: the factors multiply to within a few roundings of each matrix."""
+def _rotations(call: CallLike) -> int:
+    """The order of the matrix, where Jacobi's method may have been used."""
+    return 0 if call.architecture == "cpu" else min(call.float_inputs[0].shape[-2:])
+
+
+def _jacobi_error(call: CallLike, reference: dict[str, Tensor]) -> dict[str, Tensor]:
+    batch, ulps = call.float_inputs[0].dim() - 2, _JACOBI_ULPS * _rotations(call)
+    sizes = {name: each.abs().nan_to_num(0, 0) for name, each in reference.items() if each.numel()}
+    return {name: ulps * each.amax(list(range(batch, each.dim())), keepdim=True) for name, each in sizes.items()}
+
+
+declare("_linalg_eigh _linalg_svd linalg_pinv", OperatorRule(inner_error=_jacobi_error))
+
+
+def _near(call: CallLike, product: Tensor, target: Tensor, order: int = 0) -> bool:
+    """Backward stability: the factors multiply to within a few roundings of each matrix. `order` is of rotations."""
     if not target.numel():
         return True
-    allowed = _RESIDUAL_ULPS * torch.finfo(call.narrowest).eps * max(target.shape[-2:]) ** 0.5
+    ulps = max(_RESIDUAL_ULPS * max(target.shape[-2:]) ** 0.5, _JACOBI_RESIDUAL_ULPS * order)
+    allowed = ulps * torch.finfo(call.narrowest).eps
     return bool((torch.linalg.matrix_norm(product - target) <= allowed * torch.linalg.matrix_norm(target)).all())
 
 
-def _orthonormal(call: CallLike, columns: Tensor) -> bool:
+def _orthonormal(call: CallLike, columns: Tensor, order: int = 0) -> bool:
     gram = columns.mH @ columns
-    return _near(call, gram, torch.eye(gram.shape[-1], dtype=gram.dtype).expand_as(gram))
+    return _near(call, gram, torch.eye(gram.shape[-1], dtype=gram.dtype).expand_as(gram), order)
 
 
 def _eigh(call: CallLike, matrix: Tensor, values: Tensor, vectors: Tensor) -> bool:
     half = matrix.tril(-1) if call.arguments["UPLO"].upper() == "L" else matrix.triu(1)
     whole = half + half.mH + matrix.diagonal(dim1=-2, dim2=-1).real.diag_embed()
-    return _orthonormal(call, vectors) and _near(call, vectors * values.unsqueeze(-2) @ vectors.mH, whole)
+    product, order = vectors * values.unsqueeze(-2) @ vectors.mH, _rotations(call)
+    return _orthonormal(call, vectors, order) and _near(call, product, whole, order)
 
 
 def _eig(call: CallLike, matrix: Tensor, values: Tensor, vectors: Tensor) -> bool:
@@ -105,9 +124,10 @@ def _same_spectrum(call: CallLike, outputs: list[Tensor], reference: list[Tensor
 
 
 def _svd(call: CallLike, matrix: Tensor, left: Tensor, values: Tensor, right: Tensor) -> bool:
-    rank = values.shape[-1]
+    rank, order = values.shape[-1], _rotations(call)
     product = left[..., :rank] * values.unsqueeze(-2) @ right[..., :rank, :]
-    return _orthonormal(call, left) and _orthonormal(call, right.mH) and _near(call, product, matrix)
+    is_orthonormal = _orthonormal(call, left, order) and _orthonormal(call, right.mH, order)
+    return is_orthonormal and _near(call, product, matrix, order)
 
 
 def _qr(call: CallLike, matrix: Tensor, q: Tensor, r: Tensor) -> bool:
