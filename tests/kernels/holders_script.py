@@ -129,6 +129,13 @@ class BoundKernel(nn.Module):
         return self.out + 1
 
 
+class OnlyLooksAtPointer(nn.Module):
+    """It runs no kernel, so that its paths differ is no fault of one."""
+
+    def forward(self, x):
+        return x * 2 if x.is_cuda and x.data_ptr() else x
+
+
 class Draws(nn.Module):
     def forward(self, x):
         return kernel(x) if x.is_cuda else x + torch.rand_like(x)
@@ -223,6 +230,7 @@ with torch.no_grad():
         kind().to("cuda", torch.bfloat16)(sample(torch.bfloat16))
     print(LeavesScratch()(sample())[0].item(), WrongSecondOutput()(sample())[1].sum().item())
     BoundKernel()(sample())
+    OnlyLooksAtPointer()(sample())
     module, state = HealthyWithEffects().cuda(), torch.get_rng_state()
     for _ in range(2):
         module(sample())

@@ -225,9 +225,8 @@ class AgainstCpuPath:
             for _ in range(calls):
                 self._context.count(site_named(name, work.holders[name]))
                 self._ledger.note("unaudited", site_named(name, work.holders[name]), f"it runs an extension, and {why}")
-        if work.has_extension or work.launches:
-            for name, context in work.holders.items():
-                self._ledger.note("no_cpu_path", site_named(name, context))
+        for name, context in work.holders.items() if work else ():
+            self._ledger.note("no_cpu_path", site_named(name, context))
 
 
 def _both_passes(judged: _Judged, running: Pass) -> Work:

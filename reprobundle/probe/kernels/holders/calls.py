@@ -159,7 +159,6 @@ class Holders:
         if inside_body:
             return
         if running := self._innermost():
-            running.work.took_pointer = True
             running.pointed_at.append(tensor)
         else:
             foreign.extensions.may_work_unjudged = True

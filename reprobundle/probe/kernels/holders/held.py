@@ -25,7 +25,6 @@ class Work:
     # By the kernel's name, and by why the launch itself could not be judged, if it could not.
     launches: Counter[tuple[str, str | None]] = field(default_factory=Counter)
     has_extension: bool = False
-    took_pointer: bool = False  # which alone proves no kernel
     # The innermost holders of it all, by name.
     holders: dict[str, Context] = field(default_factory=dict)
     extensions: Counter[str] = field(default_factory=Counter)  # calls of those holders that ran one
@@ -33,7 +32,7 @@ class Work:
     has_left_a_module: bool = False
 
     def __bool__(self) -> bool:
-        return bool(self.launches) or self.has_extension or self.took_pointer
+        return bool(self.launches) or self.has_extension
 
     @property
     def kernels(self) -> list[str]:
@@ -43,7 +42,6 @@ class Work:
         self.launches.update(other.launches)
         self.extensions.update(other.extensions)
         self.has_extension |= other.has_extension
-        self.took_pointer |= other.took_pointer
         self.has_left_a_module |= other.has_left_a_module
         self.holders = {**other.holders, **self.holders}
         self.obstacle = self.obstacle or other.obstacle

@@ -45,6 +45,7 @@ class UnseenWrites:
         self.libraries: list[str] | None = []
         self._on_write, self._on_pointer = on_write, on_pointer
         self._notes: StorageNotes[_Seen] = StorageNotes()
+        self._allocated: StorageNotes[bool] = StorageNotes()
         self._imported = 0
 
     def install(self, context: KernelContext) -> None:
@@ -109,11 +110,14 @@ class UnseenWrites:
             self.check(tensors_in(value), not (is_filled or is_ignored or operator.kind is Kind.CUSTOM))
 
     def _after_operator(self, operator: Operator, args: Any, kwargs: Any, returned: Any) -> None:
-        if not self.is_watching:
-            return
         if operator.rule.allocates:
-            for tensor in _on_gpu(tensors_in(returned)) if self.libraries != [] else ():
-                self._notes.put(tensor, _Seen(next(self.clock), None))
+            for tensor in _on_gpu(tensors_in(returned)):
+                if self.libraries == []:
+                    self._allocated.put(tensor, True)
+                else:
+                    self._notes.put(tensor, _Seen(next(self.clock), None))
+        elif not self.is_watching:
+            return
         elif operator.kind is Kind.CUSTOM:  # a collective's schema does not say what it writes
             self.accept(tensors_in((args, kwargs, returned)))
         elif operator.kind is not Kind.NO_COMPUTE:
@@ -126,6 +130,10 @@ class UnseenWrites:
                 self._look_for_libraries()
                 for each in _on_gpu([tensor]):
                     self.check([each], is_read=False)
+                    # A kernel may write the very bytes that the allocator left there, so no checksum would tell.
+                    if self._allocated.get(each) and not (each.is_inference() or each._version):
+                        self._notes.put(each, _Seen(next(self.clock), None))
+                    self._allocated.drop(each)
                     if self._notes.get(each) is None:
                         self._remember(each, always=True)
                     self._on_pointer(each)

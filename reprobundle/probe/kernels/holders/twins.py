@@ -80,7 +80,7 @@ class TwinRecorder:
 
     def finish(self, call: HeldCall, result: Any) -> None:
         work = call.whole_work()
-        has_kernels = bool(work.launches) or work.has_extension
+        has_kernels = bool(work)
         if call.outer:
             call.outer.inner += [*call.inner, *[call.key] * (has_kernels and call.is_module)]
             if not call.is_module:
