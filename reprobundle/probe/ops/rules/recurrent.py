@@ -24,23 +24,28 @@ declare(
 )
 
 # Applied to each value that a kernel may store between two of its steps.
-Rounding = Callable[[Tensor], Tensor]
+Rounding = Callable[..., Tensor]
 
 
-def _exactly(values: Tensor) -> Tensor:
+def _exactly(values: Tensor, from_one: bool = False) -> Tensor:
     return values
+
+
+def _tanh(values: Tensor, rounded: Rounding) -> Tensor:
+    """A fast kernel takes it as 1 - 2 / (exp(2x) + 1), whose error does not shrink near zero."""
+    return rounded(values.tanh(), from_one=True)
 
 
 def _lstm_gates(gates: Tensor, rounded: Rounding = _exactly) -> tuple[Tensor, Tensor, Tensor, Tensor]:
     width = gates.shape[-1] // 4
     enter, forget, _, leave = rounded(gates.sigmoid()).chunk(4, -1)
-    return enter, forget, rounded(gates.narrow(-1, 2 * width, width).tanh()), leave
+    return enter, forget, _tanh(gates.narrow(-1, 2 * width, width), rounded), leave
 
 
 def _lstm_states(opened: Sequence[Tensor], cell: Tensor, rounded: Rounding = _exactly) -> tuple[Tensor, Tensor]:
     enter, forget, candidate, leave = opened
     cell = rounded(forget * cell + enter * candidate)
-    return rounded(leave * cell.tanh()), cell
+    return rounded(leave * _tanh(cell, rounded)), cell
 
 
 def _gru_gates(
@@ -53,7 +58,7 @@ def _gru_gates(
         from_hidden.split_with_sizes(widths, -1),
     )
     reset, update = rounded((gates_i + gates_h).sigmoid()).chunk(2, -1)
-    return reset, update, rounded((new_i + reset * new_h).tanh()), new_h
+    return reset, update, _tanh(new_i + reset * new_h, rounded), new_h
 
 
 def _gru_cell(from_input: Tensor, from_hidden: Tensor, hidden: Tensor, rounded: Rounding = _exactly) -> Tensor:
@@ -80,12 +85,12 @@ def _linear(rows: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
 
 
 def _first(state: Tensor, live: int) -> Tensor:
-    return state if live == len(state) else state[:live]
+    return state if live == state.shape[0] else state[:live]
 
 
 def _updated(state: Tensor, live: Tensor) -> Tensor:
     """A sequence that has ended, or has not begun, keeps its state."""
-    return live if len(live) == len(state) else torch.cat([live, state[len(live) :]])
+    return live if live.shape[0] == state.shape[0] else torch.cat([live, state[len(live) :]])
 
 
 class _Direction:
@@ -118,12 +123,20 @@ class _Direction:
     def _step(self, from_input: Tensor, hidden: Tensor, cell: Tensor) -> tuple[Tensor, Tensor]:
         weights, rounded = self._weights, self._rounded
         from_hidden = rounded(_linear(hidden, weights.hidden, weights.hidden_bias))
+        # Only the screen works on a GPU. PyTorch's own cells share nothing with the vendors', and take one kernel.
+        is_fused = rounded is _exactly and hidden.is_cuda
         if self._mode == _LSTM:
-            hidden, cell = _lstm_states(_lstm_gates(from_input + from_hidden, rounded), cell, rounded)
+            if is_fused:
+                hidden, cell, _ = torch.ops.aten._thnn_fused_lstm_cell.default(from_input, from_hidden, cell)
+            else:
+                hidden, cell = _lstm_states(_lstm_gates(from_input + from_hidden, rounded), cell, rounded)
             return hidden if weights.projection is None else rounded(hidden @ weights.projection.mT), cell
+        if self._mode == _GRU and is_fused:
+            return torch.ops.aten._thnn_fused_gru_cell.default(from_input, from_hidden, hidden)[0], cell
         if self._mode == _GRU:
             return _gru_cell(from_input, from_hidden, hidden, rounded), cell
-        return rounded((torch.relu if self._mode == _RELU else torch.tanh)(from_input + from_hidden)), cell
+        total = from_input + from_hidden
+        return rounded(total.relu()) if self._mode == _RELU else _tanh(total, rounded), cell
 
     def backward(
         self, grad_output: Tensor, grad_hidden: Tensor | None, grad_cell: Tensor | None
@@ -176,7 +189,7 @@ class _Direction:
         cells, projection, rounded = torch.cat(self._cells), self._weights.projection, self._rounded
         enter, forget, candidate, leave = opened = _lstm_gates(self._from_input + from_hidden, rounded)
         unprojected, new_cells = _lstm_states(opened, cells, rounded)
-        squashed = rounded(new_cells.tanh())
+        squashed = _tanh(new_cells, rounded)
         of_cell = (candidate * enter * (1 - enter), cells * forget * (1 - forget), enter * (1 - candidate.square()))
         slopes = torch.cat([*of_cell, squashed * leave * (1 - leave)], -1).split(self._sizes)
         into_cell, kept = (leave * (1 - squashed.square())).split(self._sizes), forget.split(self._sizes)
