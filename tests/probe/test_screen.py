@@ -74,6 +74,18 @@ def test_a_nan_born_in_a_screened_call_is_noted_and_an_optimizer_is_screened_in_
     assert run.stdout == probe(source).stdout
 
 
+def test_a_call_with_few_inputs_is_screened_if_they_lie_far_apart_or_its_result_is_large(probe):
+    source = """
+    plant("mm", lambda result, left, right: result[5, 7].mul_(0.5 if len(left) == 1501 else 1))
+    column = torch.ones(1501, 1)
+    column[1:].mm(column.t()), column.mm(column.t())
+    torch.empty(2, 1 << 24, dtype=torch.uint8)[:, 0].zero_()
+    """
+    run = probe(PLANT + source, instrument="audit")
+    assert {operator: fault["index"] for operator, fault in accused(run).items()} == {"aten.mm.default": [5, 7]}
+    assert [(tally["audited"], tally["screened"]) for tally in run.events("tally")] == [(4, 2)]
+
+
 def test_a_full_audit_screens_nothing(probe):
     run = probe("import torch\ntorch.ones(1 << 20).exp()\n", instrument="audit", changes=[["unscreened", ""]])
     assert [(tally["audited"], tally["screened"]) for tally in run.events("tally")] == [(2, 0)]

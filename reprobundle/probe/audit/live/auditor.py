@@ -32,7 +32,7 @@ from .decisions import decision_in
 from .fault_reporter import FaultReporter
 from .pieces import pieces_of
 from .plans import CallPlan, plan_for
-from .schedule import MOST_SIGNATURES, Schedule, signature
+from .schedule import MOST_SIGNATURES, Schedule, is_large_result, signature
 from .screen import Screen, undisturbed
 from .snapshot import (
     after_call,
@@ -40,6 +40,8 @@ from .snapshot import (
     identical,
     observe,
     observe_on_device,
+    observed,
+    observed_on_device,
     run_again,
     why_unauditable,
 )
@@ -95,12 +97,13 @@ class Auditor:
         if self._screens and audited and not replaced and _can_screen(call_site):
             key = signature(operator, call_site.arguments)
             turn = self._schedule.count(key)
-            if not self._schedule.wants_judge(operator, call_site.arguments, turn):
-                # An extension's kernel may run at any time, and write astray into the copies of a waiting call.
-                plan = None if extensions.are_watched else self._plans.get(key)
-                if plan and not operator.is_random(call_site.arguments):
-                    return self._run_planned(plan, call_site, execute, key)
-                return self._run_screened(operator, call_site, execute, key, turn)
+            if self._schedule.wants_judge(operator, call_site.arguments, turn):
+                return self._run_judged(operator, call_site, execute, key, turn)
+            # An extension's kernel may run at any time, and write astray into the copies of a waiting call.
+            plan = None if extensions.are_watched else self._plans.get(key)
+            if plan and not operator.is_random(call_site.arguments):
+                return self._run_planned(plan, call_site, execute, key)
+            return self._run_screened(operator, call_site, execute, key, turn)
         self.catch_up()
         returned, call = observe(operator, call_site.arguments, execute)
         if call is None:
@@ -119,22 +122,39 @@ class Auditor:
             _overwrite(outputs, self._worker.do(lambda: attempt(lambda: evaluate(call))))
         return returned
 
+    def _run_judged(
+        self, operator: Operator, call_site: CallSite, execute: Callable[[], Any], key: Hashable, turn: int
+    ) -> Any:
+        self.catch_up()
+        live = call_site.arguments
+        before = copy_to(live, CPU)
+        returned = execute()
+        if is_large_result(returned) and not operator.written:
+            inputs = copy_to(before, CPU, like=live)
+            self._screen_now(observed_on_device(operator, live, inputs, returned), call_site, key, turn)
+        elif call := observed(operator, live, before, returned):
+            self._record(call, call_site, self._worker.do(functools.partial(judge, call), call))
+        else:
+            self._ledger.note("unaudited", call_site, _NOT_DENSE)
+        return returned
+
     def _run_screened(
         self, operator: Operator, call_site: CallSite, execute: Callable[[], Any], key: Hashable, turn: int
     ) -> Any:
         self.catch_up()
         returned, call = observe_on_device(operator, call_site.arguments, execute)
+        self._screen_now(call, call_site, key, turn)
+        return returned
+
+    def _screen_now(self, call: Call, call_site: CallSite, key: Hashable, turn: int) -> None:
         if not all(map(is_plain, call.outputs.values())):
             self._ledger.note("unaudited", call_site, _NOT_DENSE)
-            return returned
-        judgement = self._settle(call, call_site, key)
-        if judgement:
+        elif judgement := self._settle(call, call_site, key):
             if judgement.compared and call_site.device == "gpu" and turn <= _CALLS_REPEATED:
                 self._screen_repeat(call, call_site, key, judgement.compared)
             self._note_decision(call_site, attempt(lambda: {"made": decision_in(call)}))
             if judgement.compared and turn >= _CALLS_REPEATED and key not in self._plans:
                 self._plan(call, key, judgement.compared)
-        return returned
 
     def _settle(self, call: Call, call_site: CallSite, key: Hashable, relaxed: bool | None = None) -> Judgement | None:
         """Screen a call, and judge it if need be. Give the screen's judgement if that cleared it."""

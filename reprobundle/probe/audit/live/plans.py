@@ -23,7 +23,7 @@ from .quick_test import Tolerance, quick_test
 from .snapshot import is_relaxed
 
 _ALIGNMENT = 16  # in elements, as `copy_to` keeps it
-_address_of = Tensor.__base__.data_ptr  # type: ignore[union-attr]  # past the probe's own wrappers
+_address_of = Tensor.__base__.data_ptr  # past the probe's own wrappers
 _SIMPLE_FLOATS = (torch.float64, torch.float32, *HALF_TYPES)
 
 
@@ -162,10 +162,9 @@ def _laid_out(layouts: list[_Layout], copies: Copies) -> list[Tensor]:
         memory = copies.values[group[0]].new_zeros(length, dtype=torch.uint8)
         for n in (n for n in group if copies.values[n].numel()):
             (dtype, shape, stride), offset = layouts[n], (spans[n][0] - start) // sizes[n]
-            # By index, since an expanded tensor cannot be copied into.
-            places = torch.arange(offset, offset + _reach(layouts[n]), device=memory.device).as_strided(shape, stride)
-            memory.view(dtype)[places.reshape(-1)] = copies.values[n].to(dtype).reshape(-1)
             tensors[n] = memory.view(dtype).as_strided(shape, stride, offset)
+            once = tuple(slice(None if step else 1) for step in stride)  # an expanded tensor cannot be copied into
+            tensors[n][once].copy_(copies.values[n][once])
     return [each if each.numel() else each.to(layout.dtype) for each, layout in zip(tensors, layouts)]
 
 

@@ -7,12 +7,14 @@ from typing import Any, Hashable
 
 import torch
 
-from ...ops.calls import Arguments
+from ...ops.calls import Arguments, extent, filled_outputs
 from ...ops.operators import Operator
-from ...ops.tensors import tensors_in
+from ...ops.tensors import tensor_list
 
 # In all of a call's inputs. The judge takes some milliseconds over that many.
 SMALL_ELEMENTS = 1 << 19
+# Few inputs can give a large result, and a few elements can lie far apart in the memory that is copied for the judge.
+_SMALL_RESULT, _SMALL_SPAN = 1 << 21, 1 << 24
 FIRST_CALLS = 200
 # Of the calls with one signature, these are judged.
 _TURNS = frozenset(16**power for power in range(16))
@@ -40,7 +42,13 @@ def _outline(value: Any) -> Hashable:
 
 def is_small(arguments: Arguments) -> bool:
     made = math.prod(arguments["size"]) if isinstance(arguments.get("size"), list) else 0
-    return made + sum(tensor.numel() for tensor in tensors_in(arguments)) <= SMALL_ELEMENTS
+    tensors = tensor_list(arguments)
+    is_compact = all(end - start <= _SMALL_SPAN for start, end in map(extent, tensors))
+    return is_compact and made + sum(tensor.numel() for tensor in tensors) <= SMALL_ELEMENTS
+
+
+def is_large_result(returned: Any) -> bool:
+    return sum(tensor.numel() for tensor in filled_outputs(returned)) > _SMALL_RESULT
 
 
 class Schedule:

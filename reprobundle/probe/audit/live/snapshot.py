@@ -36,12 +36,15 @@ def observe(operator: Operator, live: Arguments, execute: Callable[[], Any]) -> 
     """Make a call. Give what it returned and, unless it cannot be audited, a copy of it to judge."""
     before = None if why_unauditable(operator, live) else copy_to(live, CPU)
     returned = execute()
+    return returned, None if before is None else observed(operator, live, before, returned)
+
+
+def observed(operator: Operator, live: Arguments, before: Arguments, returned: Any) -> Call | None:
+    """The second half of `observe`."""
     outputs = outputs_of(operator, live, None if operator.rule.is_mutating_composite else returned)
-    if before is None or not all(map(is_plain, outputs.values())):
-        return returned, None
-    return returned, after_call(
-        operator, live, before, {**outputs, **_illegally_mutated_inputs(operator, live, before, outputs)}
-    )
+    if not all(map(is_plain, outputs.values())):
+        return None
+    return after_call(operator, live, before, {**outputs, **_illegally_mutated_inputs(operator, live, before, outputs)})
 
 
 def after_call(
@@ -65,9 +68,14 @@ def observe_on_device(operator: Operator, live: Arguments, execute: Callable[[],
     """As `observe`, but nothing leaves its device, and only what the call may change is copied."""
     before = clone_mutated_inputs(operator, live)
     returned = execute()
+    return returned, observed_on_device(operator, live, before, returned)
+
+
+def observed_on_device(operator: Operator, live: Arguments, before: Arguments, returned: Any) -> Call:
+    """The second half of `observe_on_device`."""
     if live.get("non_blocking") and device_of(live) != CPU:
         wait_for_calls(device_of(live))
-    return returned, Call(operator, before, outputs_of(operator, live, returned), _architecture(device_of(live)))
+    return Call(operator, before, outputs_of(operator, live, returned), _architecture(device_of(live)))
 
 
 def clone_mutated_inputs(operator: Operator, live: Arguments) -> Arguments:
