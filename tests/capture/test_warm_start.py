@@ -59,7 +59,7 @@ REFUSED = {
     "thread": "import threading, time; threading.Thread(target=time.sleep, args=(9,), daemon=True).start()",
     "descriptor": "kept = open('/dev/zero')",
     "child": "import subprocess; subprocess.Popen(['sleep', '0.5'])",
-    "draw": "import random; random.random()",
+    "seed": "import random; random.seed(1)",
     "generator": "import numpy; kept = numpy.random.default_rng()",
     "arguments": "import sys; '--fast' in sys.argv",
     "search_path": "import sys; sys.path.insert(0, '/x')",
@@ -98,7 +98,7 @@ def test_an_import_that_does_more_than_a_fork_inherits_is_not_made_ahead(tmp_pat
 
 LIBRARIES = {
     "holding.py": """
-        import ctypes, os, pathlib, sys, tempfile
+        import ctypes, os, pathlib, random, sys, tempfile
         from os import listdir
         from torch import Generator, equal, manual_seed
         from torch.cuda import get_device_name
@@ -106,7 +106,7 @@ LIBRARIES = {
         LOADED_IN, FOLDERS = os.getpid(), (os.getcwd(), pathlib.Path.cwd(), tempfile.gettempdir())
         TABLE = {torch.equal: [torch.Tensor.item]}
         os.getenv("HOLDING_FAST")
-        EXAMPLE = numpy.random.default_rng().random()  # as SciPy does for its documentation
+        EXAMPLE = numpy.random.default_rng().random(), random.randint(0, 99)  # as SciPy and Rich draw them
         print("holding is loaded", file=sys.stderr)
         class Holder:
             compare = staticmethod(equal)

@@ -26,6 +26,8 @@ from ..system.paths import holds_no_files, is_within
 from .references import References
 
 REFUSED = 3  # the exit status of a trial that failed
+USES_DEFAULT_DTYPE = "get_default_dtype"
+_MOST_RANDOM_WORDS = 1000
 _IMPORTER = "<opening imports>"
 _NATIVE_NAME = re.compile(r"<method '(\w+)' of 'torch\.|<built-in method torch\.(?:\w+\.)*(\w+)>")
 
@@ -64,6 +66,8 @@ class Imports:
         self.references = References(os.path.basename(self.scratch)), References(os.path.basename(self.scratch))
         self.first_variables = dict(os.environ)
         self.entropy_taken: list[int] = []  # in bits, by NumPy's generators
+        self.random_words = 0  # of 32 bits, taken from Python's generator
+        self._random = random.Random(plan.seed)
         self._entropy_given: list[int] = []
         self._plan = plan
         self._unindexed: list[Any] = []
@@ -95,7 +99,8 @@ class Imports:
         files = {stream: os.path.join(self._plan.out, str(stream)) for stream in self.output}
         for file in files.values():
             os.truncate(file, 0)
-        descriptors, draws, known = open_descriptors(), random.getstate(), set(self.variables)
+        descriptors, known = open_descriptors(), set(self.variables)
+        random.setstate(self._random.getstate())
         if self in sys.meta_path:  # a library's own finder may have gone before it
             sys.meta_path.remove(self)
         sys.meta_path.insert(0, self)
@@ -115,12 +120,20 @@ class Imports:
                 self.output[stream] += source.read()
         if is_late:
             self.late_variables |= self.variables - known
-        drew = random.getstate() != draws or self._numpy_state() != self._numpy_start or self._keeps_a_generator()
+        drew = not self._follow_draws() or self._numpy_state() != self._numpy_start or self._keeps_a_generator()
         names_the_script = any(_IMPORTER.encode() in text for text in self.output.values())
         if drew or names_the_script or sys.path[0] != self.cwd or os.getcwd() != self.cwd:
             _refuse()
         if open_descriptors() != descriptors or not _is_alone():  # as after a look at the GPU, which starts its driver
             _refuse()
+
+    def _follow_draws(self) -> bool:
+        """Libraries draw identifiers, and a run skips as many numbers. False if one has seeded the generator."""
+        reached = random.getstate()
+        while self._random.getstate() != reached and self.random_words < _MOST_RANDOM_WORDS:
+            self._random.getrandbits(32)
+            self.random_words += 1
+        return self._random.getstate() == reached
 
     def _keeps_a_generator(self) -> bool:
         """Every run would draw the same from it, whatever its seed. It holds the number that it started from."""
@@ -170,11 +183,18 @@ class Imports:
         """From here on, a cold run has its instruments, its seed and its changes."""
         from ..ops.dispatch_modes import EagerMode
 
-        class NoOperators(EagerMode):
-            def __torch_dispatch__(self, *args: Any, **kwargs: Any) -> NoReturn:
-                _refuse()
+        called = self.called
 
-        self._watches.enter_context(NoOperators())
+        class NoComputing(EagerMode):
+            def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+                schema = getattr(func, "_schema", None)
+                if schema and schema.name == "aten::lift_fresh":  # a constant, from torch.tensor
+                    called.add(USES_DEFAULT_DTYPE)
+                elif not schema or any("Tensor" in str(each.type) for each in (*schema.arguments, *schema.returns)):
+                    _refuse()
+                return func(*args, **(kwargs or {}))  # such as torchvision's, which tells its version of CUDA
+
+        self._watches.enter_context(NoComputing())
         self._watches.enter_context(self._noting_calls())
 
     @contextlib.contextmanager

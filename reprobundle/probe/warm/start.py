@@ -6,6 +6,7 @@ import contextlib
 import importlib.machinery
 import inspect
 import os
+import random
 import shutil
 import signal
 import sys
@@ -19,7 +20,7 @@ from ..process import launch
 from ..system import this_process
 from ..system.files import TEMPORARY_VARIABLES
 from ..system.paths import is_within
-from .imports import Imports
+from .imports import USES_DEFAULT_DTYPE, Imports
 from .protocol import OTHER_VARIABLES, RETREATED, UNFIT, Request
 
 # Each run has its own value, and what a library has kept of it is exchanged.
@@ -79,7 +80,7 @@ class WarmStart:
         # What does not suit one experiment's changes may still suit the other runs.
         self._answer_if_unfit = UNFIT if plan.changes else RETREATED
         torch = self._order["torch"]
-        with hooks.import_callbacks_held(self._order) as held:
+        with self._cold_on_error(), hooks.import_callbacks_held(self._order) as held:
             with self._exchanging(held, after_torch=False):
                 yield
                 held.call_up_to(torch - 1)
@@ -89,7 +90,15 @@ class WarmStart:
         # An import would have undone this run's change of a switch, or has kept the old one.
         sets_a_switch = any(isinstance(each, str) and each.startswith("_set_") for each in self._imports.called)
         self._require(not (plan.changes and sets_a_switch))
-        self._require(not (plan.has("float64") and "get_default_dtype" in self._imports.called))
+        self._require(not (plan.has("float64") and USES_DEFAULT_DTYPE in self._imports.called))
+
+    @contextlib.contextmanager
+    def _cold_on_error(self) -> Iterator[None]:
+        """Our own failure must not pass for the script's."""
+        try:
+            yield
+        except Exception:
+            self._give_up(UNFIT)
 
     @contextlib.contextmanager
     def _exchanging(self, held: hooks.HeldCallbacks, after_torch: bool) -> Iterator[None]:
@@ -131,6 +140,13 @@ class WarmStart:
 
     def begin(self, plan: Plan, move: Callable[[str], str]) -> None:
         """Just before the script's first line. `move` gives the place that this run has for a path."""
+        with self._cold_on_error():
+            self._check_surroundings(plan, move)
+            self._repeat_the_imports_effects(plan)
+        if self._imports.late_variables:
+            sys.addaudithook(self._on_event)
+
+    def _check_surroundings(self, plan: Plan, move: Callable[[str], str]) -> None:
         imports = self._imports
         read = imports.variables - _FOLLOWED_VARIABLES
         changed = {name for name, _ in set(self._variables_at_import.items()) ^ set(os.environ.items())}
@@ -138,6 +154,11 @@ class WarmStart:
         with file_events_off:
             self._require(not any(self._differs(path, was_file, move) for path, was_file in imports.paths.items()))
             self._require(not any(map(self._has_rival_code, [launch.import_folder(plan), *self._request.python_path])))
+
+    def _repeat_the_imports_effects(self, plan: Plan) -> None:
+        imports = self._imports
+        for _ in range(imports.random_words):
+            random.getrandbits(32)
         for count in imports.entropy_taken:
             sys.modules["numpy.random"].bit_generator.randbits(count)
         self._arguments[:] = [plan.script or "-m", *plan.arguments]
@@ -145,8 +166,6 @@ class WarmStart:
             rest = os.fsencode(self._for_the_run(os.fsdecode(text)))
             while rest:
                 rest = rest[os.write(stream, rest) :]
-        if imports.late_variables:
-            sys.addaudithook(self._on_event)
 
     def _differs(self, path: str, was_file: bool, move: Callable[[str], str]) -> bool:
         if is_within(path, self._imports.scratch):
