@@ -62,7 +62,7 @@ class Imports:
         self.output = {1: b"", 2: b""}
         self.settings = Relay()
         self.variables = own_settings.install(self.settings)
-        self.late_variables: set[str] = set()  # read by imports that a cold run makes after the script's opening
+        self.late_variables: set[str] = set()  # all that were read, if an import has gone beyond the script's opening
         self.references = References(os.path.basename(self.scratch)), References(os.path.basename(self.scratch))
         self.first_variables = dict(os.environ)
         self.entropy_taken: list[int] = []  # in bits, by NumPy's generators
@@ -99,7 +99,7 @@ class Imports:
         files = {stream: os.path.join(self._plan.out, str(stream)) for stream in self.output}
         for file in files.values():
             os.truncate(file, 0)
-        descriptors, known = open_descriptors(), set(self.variables)
+        descriptors = open_descriptors()
         random.setstate(self._random.getstate())
         if self in sys.meta_path:  # a library's own finder may have gone before it
             sys.meta_path.remove(self)
@@ -119,7 +119,7 @@ class Imports:
             with open(file, "rb") as source:
                 self.output[stream] += source.read()
         if is_late:
-            self.late_variables |= self.variables - known
+            self.late_variables = set(self.variables)
         drew = not self._follow_draws() or self._numpy_state() != self._numpy_start or self._keeps_a_generator()
         names_the_script = any(_IMPORTER.encode() in text for text in self.output.values())
         if drew or names_the_script or sys.path[0] != self.cwd or os.getcwd() != self.cwd:
@@ -290,6 +290,7 @@ def _is_searching_for_code() -> bool:
 
 def _is_alone() -> bool:
     """With no other thread and no child. OpenBLAS stops its threads at a fork, and starts them again when needed."""
+    assert sys.platform == "linux"
     child = os.fork()
     if not child:
         os._exit(0)

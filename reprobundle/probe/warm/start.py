@@ -36,7 +36,7 @@ class WarmStart:
         self._request = request
         self._answer_if_unfit = UNFIT
         self._scratch = os.path.dirname(request.plan_file)
-        self._group = os.getpgrp()
+        self._group = os.getpid()  # it leads the run's processes
         self._arguments, sys.argv = sys.argv, [os.path.join(places.PROBE_FOLDER, "__main__.py"), request.plan_file]
         self._order = {name: position for position, name in enumerate(sys.modules)}  # as their imports ended
         self._modules = {id(vars(each)): name for name, each in sys.modules.items() if type(each) is ModuleType}
@@ -187,14 +187,18 @@ class WarmStart:
         return False
 
     def _on_event(self, event: str, args: tuple[Any, ...]) -> None:
-        if event in ("os.putenv", "os.unsetenv") and os.fsdecode(args[0]) in self._imports.late_variables:
-            self._give_up(RETREATED)
+        """A cold run may make the late imports only after the script has changed a variable that they read."""
+        if event in ("os.putenv", "os.unsetenv"):
+            name, value = os.fsdecode(args[0]), os.fsdecode(args[1]) if args[1:] else None
+            if name in self._imports.late_variables - _FOLLOWED_VARIABLES and value != os.environ.get(name):
+                self._give_up(RETREATED)
 
     def _require(self, condition: bool) -> None:
         if not condition:
             self._give_up(self._answer_if_unfit)
 
     def _give_up(self, answer: str) -> NoReturn:
+        assert sys.platform == "linux"
         with file_events_off:
             open(os.path.join(self._scratch, answer), "w").close()
         os.killpg(self._group, signal.SIGKILL)

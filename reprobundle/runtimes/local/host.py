@@ -44,6 +44,16 @@ class HostRuntime:
 
     @contextmanager
     def execute(self, job: Job) -> Iterator[Outcome]:
+        with scratch_folder() as scratch, self._execute_warm(job) as outcome:
+            if outcome is None:
+                ready, variables = self._prepare(job, scratch)
+                child = self._start(ready.plan, scratch, scratch / _FILES / job.folder, variables, attached=False)
+                outcome = _outcome_on_copy(child, job, scratch)
+            yield outcome
+
+    @contextmanager
+    def _execute_warm(self, job: Job) -> Iterator[Outcome | None]:
+        """None if the job needs a cold start."""
         candidates = self._warm_processes_for(job)
         warm = next(candidates, None)
         while warm and warm.is_alive:
@@ -57,10 +67,7 @@ class HostRuntime:
                     return
             answer = forked and forked.answer
             warm = warm if answer == RETREATED else next(candidates, None) if answer == OTHER_VARIABLES else None
-        with scratch_folder() as scratch:
-            ready, variables = self._prepare(job, scratch)
-            child = self._start(ready.plan, scratch, scratch / _FILES / job.folder, variables, attached=False)
-            yield _outcome_on_copy(child, job, scratch)
+        yield None
 
     def warm_up(
         self, plan: Plan, cwd: Path, python_path: Sequence[Path], variables: Mapping[str, str]

@@ -139,6 +139,7 @@ class WarmProcess:
         return None
 
     def _send(self, message: dict[str, Any], descriptors: list[int]) -> None:
+        assert sys.platform == "linux"
         try:
             self._control.setblocking(False)
             socket.send_fds(self._control, [json.dumps(message).encode()], descriptors)
@@ -176,6 +177,7 @@ class WarmProcesses(contextlib.ExitStack):
 
 
 def _has_news(line: socket.socket, seconds: float | None) -> bool:
+    assert sys.platform == "linux"
     news = select.poll()
     news.register(line, select.POLLIN)
     return bool(news.poll(None if seconds is None else 1000 * seconds))
