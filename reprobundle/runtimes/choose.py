@@ -19,6 +19,7 @@ from reprobundle.runtimes.local import protection
 from reprobundle.runtimes.local.host import HostRuntime
 from reprobundle.runtimes.local.interpreter import find_python
 from reprobundle.runtimes.local.venv import ensure_venv, find_base_python
+from reprobundle.runtimes.local.warm import WarmProcesses
 from reprobundle.runtimes.options import BuildOptions, Limits, RuntimeName
 from reprobundle.runtimes.recipes.recipe import recipes
 from reprobundle.runtimes.settings import with_machine_settings
@@ -48,7 +49,9 @@ def open_runtime(
     chose_the_cpu = choices.gpu and choices.gpu.backend == "cpu"
     if kind != "host" and not chose_the_cpu and is_wsl() and (advice := _WSL_ADVICE.get(devices.target.backend)):
         progress.say(advice)
-    with tempfile.TemporaryDirectory(prefix="reprobundle-") as folder:
+    with tempfile.TemporaryDirectory(prefix="reprobundle-") as folder, WarmProcesses() as processes:
+        # A run that is spared its imports could finish within a time limit that the first one missed.
+        warm = None if any(run.ending.kind == "timeout" for run in manifest.runs[:1]) else processes
         hub_cache, caches = Path(folder, "hub"), Path(folder, "caches")
         hub_cache.mkdir()
         hub.fetch(manifest.models, hub_cache, manifest.format_version)
@@ -64,8 +67,8 @@ def open_runtime(
         elif kind == "venv":
             found = recipes(manifest, devices.target, choices)
             base = find_python(python) if python else find_base_python(found[0].python)
-            venv = HostRuntime(ensure_venv(found, base), hub_cache, caches)
+            venv = HostRuntime(ensure_venv(found, base), hub_cache, caches, warm)
             venv.name = "the venv"
             yield venv
         else:
-            yield HostRuntime(find_python(python), hub_cache, caches)
+            yield HostRuntime(find_python(python), hub_cache, caches, warm)
