@@ -112,7 +112,7 @@ FAULTS = {
         loss_mask_fill=("qwen3", WIDE, 'other=float("-inf")', "other=0.0"),
         loss_scale=("qwen3", WIDE, "loss = loss / n_non_ignore", "loss = loss / (n_non_ignore + 2)"),
         loss_gradient_scale=("qwen3", HALF, "dx_y / n_non_ignore", "dx_y / (2 * n_non_ignore)"),
-        loss_uncleared_total=("qwen3", WIDE, "d = 0.0", "d = 1.0"),
+        loss_uncleared_total=("qwen3", WIDE, "d = d * scale +", "d = d * scale + 1.0 +"),
     ),
     **among(
         "layer_norm",
