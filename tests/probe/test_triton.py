@@ -17,7 +17,7 @@ faulty, healthy, measure, planted, simulated_triton = map(
     importlib.import_module, ["faulty", "healthy", "measure", "planted", "simulated_triton"]
 )
 del sys.path[-len(FOLDERS) :]
-tl = triton.language
+tl, libdevice = triton.language, importlib.import_module("triton.language.extra.libdevice")
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning", "ignore::DeprecationWarning")
 
 
@@ -186,6 +186,40 @@ def test_exact_rounding_removes_a_rounding_error_and_keeps_a_fault(error, kept, 
     with measure.auditing([["exact_rounding", ""]], "none"):
         faulty.shift_kernel[(1,)](torch.full((64,), 2.0**-25), out, 64, 0, 0, True, 64)
     assert out.tolist() == [1 + error * kept] * 64
+
+
+@triton.jit
+def edge_kernel(x, out, KIND: tl.constexpr):
+    a, b = tl.load(x), tl.load(x + 1)
+    if KIND == "divide":
+        result = libdevice.fast_dividef(a, b)
+    elif KIND == "power":
+        result = libdevice.pow(a, b)
+    elif KIND == "power of a cosine":
+        result = libdevice.pow(tl.cos(a), b)
+    else:
+        result = tl.argmax(tl.load(x + tl.arange(0, 4)), 0)
+    tl.store(out, result)
+
+
+@pytest.mark.parametrize(
+    ("kind", "inputs", "given", "wrong"),
+    [
+        ("divide", [1.1694707e-38, 0.7001953125], 0, False),
+        ("divide", [1e-30, 0.7], 0, True),
+        ("power", [7e-45, 0.5], 7.66646695e-20, False),
+        ("power", [1e-30, 0.5], 2e-15, True),
+        ("power of a cosine", [3.384e-05, -1.2e25], 1, False),
+        ("power of a cosine", [1.0, -1.2e25], 1, True),
+        *(("argmax", [1, 3, float("nan"), 2], index, False) for index in range(4)),
+        ("argmax", [1, 3, 0, 2], 3, True),
+    ],
+)
+def test_what_gpus_give_at_the_edges_passes_there_alone(kind, inputs, given, wrong, monkeypatch):
+    monkeypatch.setattr(simulated_triton.Compiled, "run", lambda compiled, *launched: launched[10].fill_(given))
+    with measure.auditing() as context:
+        edge_kernel[(1,)](torch.tensor(inputs, dtype=torch.float32), torch.zeros(1), kind)
+    assert (("wrong", None) in noted(context)) == wrong
 
 
 @triton.jit

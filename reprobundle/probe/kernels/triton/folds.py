@@ -33,6 +33,7 @@ def reduce(operation: Operation, values: list[Value], combine: Combine, threads:
     if _only_step(operation) == "arith.mulf":
         return [_product(first, lambda data: data.prod(axis), first.data.shape[axis])]
     values = [value.moved(lambda data: np.moveaxis(data, axis, 0)) for value in values]
+    values = _open_from_nan(values)
     neighbours, halves = _fold(values, combine, by_halves=False), _fold(values, combine, by_halves=True)
     # Where two orders differ, as in which of two equal elements is picked, either is right.
     return [_in_any_order(either(one, other, True)) for one, other in zip(neighbours, halves)]
@@ -55,12 +56,22 @@ def scan(operation: Operation, values: list[Value], combine: Combine, threads: i
     elif _only_step(operation) == "arith.mulf":
         values = [_product(values[0], lambda data: data.cumprod(0), len(values[0].data))]
     else:
+        values = _open_from_nan(values)
         for power in range(len(values[0].data).bit_length() - 1):
             span = 1 << power
             later = _combined(combine, _part(values, slice(-span)), _part(values, slice(span, None)))
             values = [gathered(pair, np.concatenate) for pair in zip(_part(values, slice(span)), later)]
         values = list(map(_in_any_order, values))
     return [value.moved(lambda data: np.moveaxis(data[::direction], 0, axis)) for value in values]
+
+
+def _open_from_nan(values: list[Value]) -> list[Value]:
+    """NaN fails every comparison, so what a fold such as argmax makes of it depends on the order."""
+    nan = np.any([np.isnan(value.data) | np.isinf(value.slack) for value in values if value.kind in FLOATS], 0)
+    if not nan.any():
+        return values
+    later = np.logical_or.accumulate(nan, 0)
+    return [Value(value.data, value.kind, np.where(later, np.inf, value.slack)) for value in values]
 
 
 def _part(values: list[Value], where: slice | int) -> list[Value]:

@@ -54,17 +54,24 @@ def _flushable(a: Value) -> Value:
 def _smooth(name: str, a: Value) -> Value:
     function, form, a = _SMOOTH[name], FLOATS[a.kind], _flushable(a)
     data, size, carried = function(a.data), abs(a.data), np.float64(0)
-    slack = a.slack
+    slack, ends = a.slack, []
     if name in ("sin", "cos"):
         carried = slack + size * form.unit  # the fast kinds scale the angle first
     elif slack.any():
-        low, high = a.data - slack, a.data + slack
-        carried = np.maximum(abs(function(low) - data), abs(function(high) - data))
+        ends = [function(a.data - slack), function(a.data + slack)]
+        carried = np.maximum(abs(ends[0] - data), abs(ends[1] - data))
     if name in ("sin", "cos", "tanh", "log", "log2", "log10"):
         carried = carried + 4 * form.unit  # near their zeros the fast kinds have an absolute error
     # An exponential is computed in base 2, and the product that converts its argument is rounded.
     roundings = _ROUNDINGS + 2 * np.minimum(size, 1000) if name in ("exp", "exp10") else _ROUNDINGS
-    return rounded(data, a.kind, np.where(np.isinf(a.slack), np.inf, carried), (a,), roundings)
+    return _open_where(np.isinf(a.slack), rounded(data, a.kind, carried, (a,), roundings), ends)
+
+
+def _open_where(is_open: Array, result: Value, ends: list[Array]) -> Value:
+    """An overflow is certain only if every end of the arguments' ranges gives it."""
+    for end in ends:
+        is_open = is_open | np.isinf(result.data) & ~(abs(end) > FLOATS[result.kind].largest)
+    return Value(result.data, result.kind, np.where(is_open, np.inf, result.slack)) if is_open.any() else result
 
 
 def _step(name: str, a: Value) -> Value:
@@ -74,10 +81,11 @@ def _step(name: str, a: Value) -> Value:
 
 def _power(a: Value, b: Value) -> Value:
     data = a.data ** b.data.astype(np.float64)
-    carried = None if are_exact(a, b) else reach(data, *(x**y for x, y in itertools.product(a.ends, b.ends)))
-    if carried is not None:
-        carried = np.where(np.isinf(a.slack + b.slack) | (b.data < 0) & (abs(a.data) <= a.slack), np.inf, carried)
-    return rounded(data, a.kind, carried, (a, b), _ROUNDINGS + 2 * np.fmin(abs(np.log2(abs(data))), 1000))
+    ends = [] if are_exact(a, b) else [x**y for x, y in itertools.product(a.ends, b.ends)]
+    roundings = _ROUNDINGS + 2 * np.fmin(abs(np.log2(abs(data))), 1000)
+    result = rounded(data, a.kind, reach(data, *ends) if ends else None, (a, b), roundings)
+    may_be_denormal = (abs(a.data) + a.slack > 0) & (abs(a.data) - a.slack < FLOATS[a.kind].floor)
+    return _open_where(np.isinf(a.slack + b.slack) | may_be_denormal & (b.data < 1), result, ends)
 
 
 def _angle(y: Value, x: Value) -> Value:
