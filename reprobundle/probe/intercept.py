@@ -25,7 +25,7 @@ from .kernels.holders import calls as holders
 from .kernels.triton import launches
 from .ops.calls import CPU, Arguments, copy_to, device_of, outputs_of, run_on_cpu, wait_for_calls
 from .ops.context import Locator
-from .ops.dispatch_modes import EagerMode, restore_view_bits, works_on_shapes_only
+from .ops.dispatch_modes import EagerMode, records_a_graph, restore_view_bits, works_on_shapes_only
 from .ops.operators import Operator, describe
 from .ops.rules.normalisation import MUTATING_COMPOSITES
 from .ops.rules.rule import Kind
@@ -94,7 +94,7 @@ class _Mode(EagerMode):
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
         restore_view_bits()
-        if instruments_off.depth or works_on_shapes_only():
+        if instruments_off.depth or works_on_shapes_only() or records_a_graph():
             return func(*args, **kwargs)
         if not hasattr(func, "overloadpacket"):
             return self._interceptor.higher_order.run(func, args, kwargs)

@@ -15,6 +15,7 @@ from ...base.log import Log
 from ...base.places import library_caller
 from ...base.plan import Plan
 from ...ops.calls import CPU, Arguments, Outputs, copy_to, current_stream_id, device_of, outputs_of
+from ...ops.dispatch_modes import records_a_graph
 from ...ops.operators import Operator
 from ...ops.rules.rule import Kind
 from ...ops.tensors import is_expanded, is_inexact, is_plain, same_values, tensors_in
@@ -204,6 +205,8 @@ class Auditor:
     def catch_up(self) -> None:
         """Settle the calls whose errors are still unread, in the order in which they were made."""
         if not self._batch.waiting or (self._side == "gpu" and torch.cuda.is_current_stream_capturing()):
+            return
+        if records_a_graph():
             return
         with instruments_off, torch.no_grad():
             for waiting, times_bound in self._batch.read():

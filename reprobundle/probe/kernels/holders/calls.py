@@ -11,7 +11,7 @@ import torch
 from ...base import switches
 from ...base.hooks import Function, instruments_off, wrap
 from ...base.places import script_place
-from ...ops.dispatch_modes import works_on_shapes_only
+from ...ops.dispatch_modes import records_a_graph, works_on_shapes_only
 from ...ops.operators import Operator
 from ...ops.tensors import tensors_in
 from ...recording import foreign
@@ -75,7 +75,7 @@ class Holders:
         self._context.launch_listeners.append(self._on_launch)
 
     def _on_call(self, original: Function, holder: Any, /, *args: Any, **kwargs: Any) -> Any:
-        if instruments_off or works_on_shapes_only() or is_capturing():
+        if instruments_off or works_on_shapes_only() or records_a_graph() or is_capturing():
             return original(holder, *args, **kwargs)
         outer = self._running.call
         with instruments_off:
