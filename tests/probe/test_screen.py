@@ -112,3 +112,15 @@ def test_the_screen_clears_what_the_judge_has_found_to_be_open_and_nothing_more(
     screen.leave_open(call, "key", judgement.detail)
     assert screen.check(call, "key") == judgement
     assert [screen.check(make(*each), "key") for each in wrong] == [None] * len(wrong)
+
+
+def test_exact_rounding_mends_a_formula_within_its_bound_and_leaves_a_fault(probe):
+    source = """
+    plant("sin", lambda result, x: result.mul_(1 + 2**-21))
+    plant("cos", lambda result, x: result.mul_(0.5))
+    x = torch.linspace(-6, 6, 99)
+    for name, function in [("sin", torch.sin), ("gelu", torch.nn.functional.gelu), ("cos", torch.cos)]:
+        print(name, torch.equal(function(x), function(x.double()).float()))
+    """
+    run = probe(PLANT + source, changes=[["exact_rounding", ""]])
+    assert run.stdout.split() == ["sin", "True", "gelu", "True", "cos", "False"], run.stderr

@@ -33,6 +33,7 @@ from .decisions import decision_in
 from .fault_reporter import FaultReporter
 from .pieces import pieces_of
 from .plans import CallPlan, plan_for
+from .quick_test import Comparison, Tolerance, error_of, quick_test
 from .schedule import MOST_SIGNATURES, Schedule, is_large_result, signature
 from .screen import Screen, undisturbed
 from .snapshot import (
@@ -93,8 +94,11 @@ class Auditor:
 
     def _run(self, operator: Operator, call_site: CallSite, execute: Callable[[], Any]) -> Any:
         audited, replaced = call_site.device == self._side, operator.full_name in self._replaced
-        if not (audited or replaced or self._rounds_exactly):
-            return execute()
+        if not (audited or replaced):
+            if not self._rounds_exactly or operator.kind is Kind.EXACT:
+                return execute()
+            if call_site.device == "cpu" and _is_plain_formula(operator, call_site):
+                return self._run_rounded(operator, call_site.arguments, execute)
         if self._screens and audited and not replaced and _can_screen(call_site):
             key = signature(operator, call_site.arguments)
             turn = self._schedule.count(key)
@@ -121,6 +125,18 @@ class Auditor:
                 _overwrite(outputs, judgement.reference)
         if replaced:
             _overwrite(outputs, self._worker.do(lambda: attempt(lambda: evaluate(call))))
+        return returned
+
+    def _run_rounded(self, operator: Operator, live: Arguments, execute: Callable[[], Any]) -> Any:
+        """Round a formula exactly, where it lies. What passes the quick test is within the judge's first bound."""
+        returned, call = observe_on_device(operator, live, execute)
+        if all(map(is_plain, call.outputs.values())):
+            with undisturbed(operator):
+                reference = attempt(lambda: _if_within_rounding(call, evaluate(call)))
+            if not reference:
+                copied = after_call(operator, live, copy_to(call.arguments, CPU), call.outputs)
+                reference = self._worker.do(lambda: judge(copied), copied).reference
+            _overwrite(call.outputs, reference)
         return returned
 
     def _run_judged(
@@ -356,6 +372,18 @@ class Auditor:
 def _can_screen(call_site: CallSite) -> bool:
     is_captured = call_site.device == "gpu" and torch.cuda.is_current_stream_capturing()
     return len(call_site.plain_tensors) == len(call_site.tensors) and not is_captured
+
+
+def _is_plain_formula(operator: Operator, call_site: CallSite) -> bool:
+    is_formula = operator.kind is Kind.ELEMENTWISE and not (operator.draws or operator.rule.choice)
+    return is_formula and _can_screen(call_site)
+
+
+def _if_within_rounding(call: Call, reference: Outputs) -> Outputs:
+    outputs = call.outputs
+    tests = {name: quick_test(call.operator, name, outputs[name].dtype, Tolerance({})) for name in reference}
+    errors = [error_of(Comparison(test, reference[name], outputs[name], None)) for name, test in tests.items()]
+    return reference if all(float(values) <= bound for values, bound in errors) else {}
 
 
 def _times_bound(judgement: Judgement) -> float:
