@@ -34,6 +34,9 @@ if sys.platform == "win32":
     def at_fork(**actions: Callable[[], object]) -> None:
         """Windows has no forks."""
 
+    def is_alone_after_a_fork() -> bool:
+        return False
+
     def limit_memory(most_bytes: int) -> None:
         win32.Job(most_bytes).add()
 
@@ -56,6 +59,17 @@ else:
             return lambda: own_fork.is_under_way or action()
 
         os.register_at_fork(**{when: unless_own(action) for when, action in actions.items()})
+
+    def is_alone_after_a_fork() -> bool:
+        """With no other thread and no child. OpenBLAS stops its threads at a fork, and restarts them if needed."""
+        child = os.fork()
+        if not child:
+            os._exit(0)
+        os.waitpid(child, 0)
+        with contextlib.suppress(ChildProcessError):
+            os.waitpid(-1, os.WNOHANG)
+            return False
+        return len(os.listdir("/proc/self/task")) == 1
 
     def limit_memory(most_bytes: int) -> None:
         soft, hard = resource.getrlimit(resource.RLIMIT_DATA)

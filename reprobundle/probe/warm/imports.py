@@ -22,6 +22,7 @@ from ..base.log import Log
 from ..base.plan import Plan
 from ..files.programs import PYTHON
 from ..process import launch, own_settings
+from ..system import this_process
 from ..system.paths import holds_no_files, is_within
 from .references import References
 
@@ -124,7 +125,9 @@ class Imports:
         names_the_script = any(_IMPORTER.encode() in text for text in self.output.values())
         if drew or names_the_script or sys.path[0] != self.cwd or os.getcwd() != self.cwd:
             _refuse()
-        if open_descriptors() != descriptors or not _is_alone():  # as after a look at the GPU, which starts its driver
+        if (
+            open_descriptors() != descriptors or not this_process.is_alone_after_a_fork()
+        ):  # as after a look at the GPU, which starts its driver
             _refuse()
 
     def _follow_draws(self) -> bool:
@@ -286,19 +289,6 @@ def _is_searching_for_code() -> bool:
     """A run checks for itself that its folders hold nothing which these searches would have found."""
     asker = next(frame for frame in places.frames() if places.package_of(frame) not in ("os", "pathlib"))
     return places.package_of(asker).startswith(("importlib", "_frozen_importlib", "pkg_resources"))
-
-
-def _is_alone() -> bool:
-    """With no other thread and no child. OpenBLAS stops its threads at a fork, and starts them again when needed."""
-    assert sys.platform == "linux"
-    child = os.fork()
-    if not child:
-        os._exit(0)
-    os.waitpid(child, 0)
-    with contextlib.suppress(ChildProcessError):
-        os.waitpid(-1, os.WNOHANG)
-        return False
-    return len(os.listdir("/proc/self/task")) == 1
 
 
 def _refuse() -> NoReturn:

@@ -8,7 +8,6 @@ import inspect
 import os
 import random
 import shutil
-import signal
 import sys
 from types import ModuleType
 from typing import Any, Callable, Iterator, NoReturn
@@ -17,7 +16,7 @@ from ..base import hooks, places
 from ..base.access import file_events_off
 from ..base.plan import Plan
 from ..process import launch
-from ..system import this_process
+from ..system import signals, this_process
 from ..system.files import TEMPORARY_VARIABLES
 from ..system.paths import is_within
 from .imports import USES_DEFAULT_DTYPE, Imports
@@ -198,8 +197,7 @@ class WarmStart:
             self._give_up(self._answer_if_unfit)
 
     def _give_up(self, answer: str) -> NoReturn:
-        assert sys.platform == "linux"
         with file_events_off:
             open(os.path.join(self._scratch, answer), "w").close()
-        os.killpg(self._group, signal.SIGKILL)
+        os.kill(-self._group, signals.KILL)
         os._exit(1)

@@ -5,7 +5,7 @@ import dataclasses
 import json
 import os
 import secrets
-import select
+import selectors
 import shutil
 import socket
 import subprocess
@@ -139,10 +139,10 @@ class WarmProcess:
         return None
 
     def _send(self, message: dict[str, Any], descriptors: list[int]) -> None:
-        assert sys.platform == "linux"
         try:
             self._control.setblocking(False)
-            socket.send_fds(self._control, [json.dumps(message).encode()], descriptors)
+            if sys.platform == "linux":
+                socket.send_fds(self._control, [json.dumps(message).encode()], descriptors)
         except OSError:
             self._has_failed = True
 
@@ -177,10 +177,9 @@ class WarmProcesses(contextlib.ExitStack):
 
 
 def _has_news(line: socket.socket, seconds: float | None) -> bool:
-    assert sys.platform == "linux"
-    news = select.poll()
-    news.register(line, select.POLLIN)
-    return bool(news.poll(None if seconds is None else 1000 * seconds))
+    with selectors.DefaultSelector() as news:
+        news.register(line, selectors.EVENT_READ)
+        return bool(news.select(seconds))
 
 
 def _answer(line: socket.socket) -> str:
