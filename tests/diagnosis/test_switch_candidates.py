@@ -143,6 +143,11 @@ def test_an_accused_operator_gets_each_of_rocms_switches_that_reach_it():
     assert targets("tanh", **opted_in) == []
 
 
+def test_an_accused_triton_kernel_gets_tritons_switches_whatever_its_name():
+    assert Change("variable", "AMDGCN_USE_BUFFER_OPS=0") in switches_for("triton.flash_attention", "rocm", {})
+    assert switches_for("triton.flash_attention", "cuda", {}) == []
+
+
 def test_a_projects_table_holds_only_where_it_is_in_use_and_its_options_are_declared():
     assert Program().tried() == []
     offline = Program(packages=("vllm",)).tried()

@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 
 from reprobundle.bundle.model.runs import Change
+from reprobundle.diagnosis.switches.project_tables import AMD_TRITON_PASSES
 from reprobundle.diagnosis.switches.torch_table import without_expandable_segments
 from reprobundle.jobs import tuning
 from reprobundle.probe.base.booleans import state_of
@@ -13,6 +14,8 @@ _OPT_INS = {tuning.SWITCH_VARIABLE: MATMUL, "TORCH_ROCM_FA_PREFER_CK": ("attenti
 
 
 def switches_for(operator: str, backend: str, variables: Mapping[str, str]) -> list[Change]:
+    if operator.startswith("triton."):
+        return [Change("variable", each) for each in AMD_TRITON_PASSES] if backend == "rocm" else []
     named = [
         Change("switch", name)
         for name, workaround in WORKAROUNDS.items()

@@ -15,6 +15,9 @@ from reprobundle.diagnosis.switches.candidate import Candidate, Tier
 from reprobundle.diagnosis.switches.command_line import CommandLine
 from reprobundle.probe.base.booleans import spelled, state_of
 
+# Each turns off an optimisation of Triton's AMD backend.
+AMD_TRITON_PASSES = ("AMDGCN_USE_BUFFER_OPS=0", "TRITON_HIP_USE_BLOCK_PINGPONG=0", "TRITON_HIP_USE_ASYNC_COPY=0")
+
 
 @dataclass(frozen=True)
 class Entry:
@@ -90,8 +93,7 @@ PROJECTS = {
     # torch requires the package, so that says nothing of its use.
     "Triton": Project(
         (
-            *_each("AMDGCN_USE_BUFFER_OPS=0, TRITON_HIP_USE_BLOCK_PINGPONG=0", Tier.PLAINER_TORCH, rocm_only=True),
-            *_each("TRITON_HIP_USE_ASYNC_COPY=0", Tier.PLAINER_TORCH, rocm_only=True),
+            *_each(", ".join(AMD_TRITON_PASSES), Tier.PLAINER_TORCH, rocm_only=True),
             *_each("TRITON_DEFAULT_FP_FUSION=0", Tier.PLAINER_TORCH),
         ),
         module="triton",

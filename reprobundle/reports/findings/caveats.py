@@ -32,7 +32,7 @@ _NOTES = {
     Note.NO_CODE_RAN: f"{_NO_CODE_RAN} The results come from the reporter, and were only compared again.",
     Note.NO_CODE_RAN_AUDIT_CLAIMED: (
         f"{_NO_CODE_RAN} The results and the audit are the reporter's claim. The results were compared again, and any "
-        "call that the audit found wrong was judged again."
+        "wrong call that the bundle holds as evidence was judged again."
     ),
     Note.OUT_OF_TIME_IN_REPLAY: (
         "The time budget ended before the script's first run here did. The verdict rests on the reporter's runs."
