@@ -185,6 +185,17 @@ def _convolves_in_tf32(torch: Any) -> bool:
 
 
 def _tf32_switch(torch: Any, family: str) -> bool:
+    """The audit asks at every product. Since torch 2.9, one quick call shows whether the answer can have changed."""
+    precision = getattr(torch._C, "_get_fp32_precision_getter", None)
+    return _remembered_tf32(torch, family, precision("cuda", family)) if precision else _read_tf32(torch, family)
+
+
+@functools.lru_cache(maxsize=None)
+def _remembered_tf32(torch: Any, family: str, precision: str) -> bool:
+    return _read_tf32(torch, family)
+
+
+def _read_tf32(torch: Any, family: str) -> bool:
     new = "backends.cuda.matmul.fp32_precision" if family == "matmul" else f"backends.cudnn.{family}.fp32_precision"
     old = "backends.cuda.matmul.allow_tf32" if family == "matmul" else "backends.cudnn.allow_tf32"
     return any(value in (True, "tf32") for value in read(torch, (new, old)).values())
