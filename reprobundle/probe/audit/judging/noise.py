@@ -22,6 +22,7 @@ from ..reference import evaluate, has_definition
 # Values this large stand for infinity, as in a mask, and arithmetic on them is not meant to be accurate.
 _SENTINEL = 1e30
 _DRAWN_AHEAD = 1 << 18
+_APPROXIMATION = 4  # times a rounding
 _ROUNDING = {torch.float32: 2.0**-21, torch.float16: 2.0**-11, torch.bfloat16: 2.0**-8}
 
 
@@ -62,18 +63,19 @@ class Shaker:
         shaken = values + sizes.clamp(min=self._smallest_normal) * draws * (size or self._size)
         return torch.where((sizes < _SENTINEL) & (sizes > 0), shaken, values)
 
-    def step(self, values: torch.Tensor, from_one: bool = False) -> torch.Tensor:
+    def step(self, values: torch.Tensor, is_approximated: bool = False) -> torch.Tensor:
         """As `tensor`, with a fraction of its kernels, for real values of ordinary size on one device.
 
-        `from_one` is for values that a kernel may get as a difference from 1, before it stores them in fewer bits.
+        An approximated function errs by more, and leans one way, but by far less than storing it in 16 bits does.
         """
         count = values.numel()
         if self._ahead is None or self._used + count > len(self._ahead):
             self._ahead, self._used = self._draws((max(count, _DRAWN_AHEAD),), torch.float, values.device).double(), 0
         draws = self._ahead[self._used : self._used + count].view(values.shape)
         self._used += count
-        if from_one and not self._smallest_normal:
-            return values.add(draws, alpha=self._size)
+        if is_approximated and not self._smallest_normal:
+            size = _APPROXIMATION * self._size
+            return values.addcmul(values, draws, value=size).mul_(1 + size)
         has_floor = self._smallest_normal > 1 / _SENTINEL
         sizes = values.add(values.sign(), alpha=self._smallest_normal) if has_floor else values
         return values.addcmul(sizes, draws, value=self._size)

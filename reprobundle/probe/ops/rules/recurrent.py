@@ -27,18 +27,18 @@ declare(
 Rounding = Callable[..., Tensor]
 
 
-def _exactly(values: Tensor, from_one: bool = False) -> Tensor:
+def _exactly(values: Tensor, is_approximated: bool = False) -> Tensor:
     return values
 
 
 def _tanh(values: Tensor, rounded: Rounding) -> Tensor:
-    """A fast kernel takes it as 1 - 2 / (exp(2x) + 1), whose error does not shrink near zero."""
-    return rounded(values.tanh(), from_one=True)
+    """cuDNN's float32 kernels for small layers lose several bits in their activations."""
+    return rounded(values.tanh(), is_approximated=True)
 
 
 def _lstm_gates(gates: Tensor, rounded: Rounding = _exactly) -> tuple[Tensor, Tensor, Tensor, Tensor]:
     width = gates.shape[-1] // 4
-    enter, forget, _, leave = rounded(gates.sigmoid()).chunk(4, -1)
+    enter, forget, _, leave = rounded(gates.sigmoid(), is_approximated=True).chunk(4, -1)
     return enter, forget, _tanh(gates.narrow(-1, 2 * width, width), rounded), leave
 
 
@@ -57,7 +57,7 @@ def _gru_gates(
         from_input.split_with_sizes(widths, -1),
         from_hidden.split_with_sizes(widths, -1),
     )
-    reset, update = rounded((gates_i + gates_h).sigmoid()).chunk(2, -1)
+    reset, update = rounded((gates_i + gates_h).sigmoid(), is_approximated=True).chunk(2, -1)
     return reset, update, _tanh(new_i + reset * new_h, rounded), new_h
 
 
