@@ -52,6 +52,8 @@ if sys.platform == "win32":
 else:
     import resource
 
+    from .descendants import read_about
+
     START_METHOD = "fork"
 
     def at_fork(**actions: Callable[[], object]) -> None:
@@ -69,7 +71,9 @@ else:
         with contextlib.suppress(ChildProcessError):
             os.waitpid(-1, os.WNOHANG)
             return False
-        return len(os.listdir("/proc/self/task")) == 1
+        others = [int(thread) for thread in os.listdir("/proc/self/task") if int(thread) != os.getpid()]
+        # jemalloc, which comes with PyArrow, knows that a fork has lost its thread, and does without.
+        return all(read_about(thread, "comm") == b"jemalloc_bg_thd\n" for thread in others)
 
     def limit_memory(most_bytes: int) -> None:
         soft, hard = resource.getrlimit(resource.RLIMIT_DATA)
