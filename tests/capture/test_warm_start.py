@@ -106,6 +106,7 @@ LIBRARIES = {
         LOADED_IN, FOLDERS = os.getpid(), (os.getcwd(), pathlib.Path.cwd(), tempfile.gettempdir())
         TABLE = {torch.equal: [torch.Tensor.item]}
         os.getenv("HOLDING_FAST")
+        IS_HIDDEN = os.getenv("CUDA_VISIBLE_DEVICES") if os.getenv("HOLDING_LOOKS") else None
         EXAMPLE = numpy.random.default_rng().random(), random.randint(0, 99)  # as SciPy and Rich draw them
         print("holding is loaded", file=sys.stderr)
         class Holder:
@@ -139,7 +140,7 @@ SCRIPT = """
         sys.exit(late.LEVEL)
     holding.write_natively(os.environ["USERS_FILE"])
     print(random.random(), numpy.random.rand(), numpy.random.default_rng().random(), torch.rand(2), hash("a"))
-    print(holding.EXAMPLE)
+    print(holding.EXAMPLE, holding.IS_HIDDEN)
     holding.manual_seed(3)
     x = torch.randn(3, generator=holding.Generator("cuda")).cuda()
     print(holding.Holder.compare(x, x), holding.Holder().name(), holding.TABLE[torch.equal][0](x.sum()))
@@ -177,7 +178,8 @@ def lab_in(top, method):
 
 
 @pytest.mark.slow
-def test_a_warm_run_has_the_results_and_events_of_a_cold_one(tmp_path):
+def test_a_warm_run_has_the_results_and_events_of_a_cold_one(tmp_path, monkeypatch):
+    monkeypatch.setenv("HOLDING_LOOKS", "1")  # the runs on the CPU then need a warm process of their own
     with lab_in(tmp_path, "namespace") as lab:
         for plan in ({}, {"instrument": "audit", "changes": [["float64", ""]]}):
             (warm, warm_events), (cold, cold_events) = lab.run(**plan), lab.run(warm=False, **plan)

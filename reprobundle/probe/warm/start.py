@@ -39,6 +39,7 @@ class WarmStart:
         self._arguments, sys.argv = sys.argv, [os.path.join(places.PROBE_FOLDER, "__main__.py"), request.plan_file]
         self._order = {name: position for position, name in enumerate(sys.modules)}  # as their imports ended
         self._modules = {id(vars(each)): name for name, each in sys.modules.items() if type(each) is ModuleType}
+        self._read_at_import = imports.variables - _FOLLOWED_VARIABLES
         imports.end()
         this_process.count_as_used(warm_bytes)
         self._take_the_runs_folders()
@@ -69,7 +70,7 @@ class WarmStart:
     def _take_the_runs_variables(self) -> None:
         first = self._imports.first_variables
         own = {name: value for name, value in self._request.variables.items() if first.get(name) != value}
-        if not self._imports.variables.isdisjoint(own.keys() - _FOLLOWED_VARIABLES):
+        if not self._read_at_import.isdisjoint(own):
             self._give_up(OTHER_VARIABLES)
         os.environ.update(own)
 
@@ -147,9 +148,8 @@ class WarmStart:
 
     def _check_surroundings(self, plan: Plan, move: Callable[[str], str]) -> None:
         imports = self._imports
-        read = imports.variables - _FOLLOWED_VARIABLES
         changed = {name for name, _ in set(self._variables_at_import.items()) ^ set(os.environ.items())}
-        self._require(read.isdisjoint(changed))
+        self._require(self._read_at_import.isdisjoint(changed))
         with file_events_off:
             self._require(not any(self._differs(path, was_file, move) for path, was_file in imports.paths.items()))
             self._require(not any(map(self._has_rival_code, [launch.import_folder(plan), *self._request.python_path])))
