@@ -148,6 +148,8 @@ HIGHER_ORDER = """
     from torch.nn.attention.flex_attention import flex_attention
     from torch._higher_order_ops import while_loop
     x, weight = torch.ones(2), torch.ones(2, requires_grad=True)
+    graph = torch.fx.experimental.proxy_tensor.make_fx(lambda x: x.sin())(x).graph
+    assert [node.name for node in graph.nodes] == ["x_1", "sin", "output"]
     torch.cond(x.sum() > 0, lambda x: x * 3 * weight, lambda x: x * weight, (x,)).sum().backward()
     weight.grad.tolist()
     while_loop(lambda x: x.sum() < 9, lambda x: (x * 2,), (x,))[0].tolist()

@@ -25,7 +25,7 @@ from .bodies import Body
 from .context import KernelContext
 
 # The calls inside are always audited. Of the calls of about one size, these are also judged whole.
-_TURNS = frozenset((2, 3, 4, *(16**power for power in range(16))))
+_TURNS = frozenset(16**power for power in range(16))
 
 
 class HigherOrderOperators:
