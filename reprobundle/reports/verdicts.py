@@ -28,7 +28,7 @@ def title(verdict: Verdict) -> str:
     run_failed = verdict.cause == "inconclusive" and verdict.findings[0].confirmed
     if verdict.findings[0].reason == "needs_float32":
         return "A 16-bit type cannot hold the script's values"
-    if verdict.findings[0].reason == "wrong_graph":
+    if verdict.findings[0].reason == "wrong_replay":
         return "A GPU graph changes the results"
     if verdict.findings[0].reason == "sound_alone":
         return "The GPU computes correctly"

@@ -1,10 +1,7 @@
 """Whether torch.compile changes a script's results by more than rounding can, and where it goes wrong."""
 
-import math
-from collections.abc import Iterator
 from dataclasses import replace
 
-from reprobundle.bundle.contents import Recording
 from reprobundle.bundle.model.runs import Change, Experiment
 from reprobundle.diagnosis.checks.compiled_graphs import (
     DYNAMO_ALONE,
@@ -13,11 +10,13 @@ from reprobundle.diagnosis.checks.compiled_graphs import (
     audit_graphs,
     optional_run,
 )
-from reprobundle.diagnosis.comparing.results import Comparison, Difference, compare
+from reprobundle.diagnosis.checks.random_rounding import beyond_rounding
+from reprobundle.diagnosis.comparing.results import Comparison, compare
 from reprobundle.diagnosis.reasons.base import Reason
 from reprobundle.diagnosis.reasons.caveats import Note
 from reprobundle.diagnosis.reasons.compiler import (
     GraphsJudged,
+    OpenInCompiledCode,
     OtherDraws,
     SoundGraphs,
     UnprovedGraph,
@@ -31,11 +30,6 @@ from reprobundle.diagnosis.runs.endings import non_numeric_failure
 from reprobundle.diagnosis.runs.setup import EAGER, Setup
 from reprobundle.diagnosis.state import DiagnosisState
 
-# A compiled float is wrong if it is this many times further from eager than random rounding ever takes it.
-_NOISE_FACTOR = 30
-_JITTERS_FOR_FLOATS = 2
-# A near tie flips in about half of the jittered runs, so 8 miss one with a chance of 1 in 256.
-_JITTERS_FOR_CHOICES = 8
 # A fault may lie between graphs that are each right, so a larger gap is still held against random rounding.
 _LARGEST_GAP_THAT_GRAPHS_CLEAR = 0.05
 
@@ -90,6 +84,8 @@ def _is_no_cause(reference: Setup, subject: Setup) -> bool:
 
 
 def _examine(state: DiagnosisState, audit: Audit, graphs: GraphAudit) -> Reason | None:
+    if left_open := _open_in_compiled_code(state, audit):
+        return left_open
     if graphs.culprit:
         accused = accuse_graph(state, audit.setup, graphs.culprit)
         is_cured = isinstance(accused, WrongGraph) and accused.cure is not None
@@ -101,6 +97,17 @@ def _examine(state: DiagnosisState, audit: Audit, graphs: GraphAudit) -> Reason 
     if graphs.unnamed and not (reason and reason.cause == "compiler"):
         return UnprovedGraph(place=graphs.unnamed.place, setup=audit.setup, seen=graphs.unnamed, is_claim=False)
     return reason
+
+
+def _open_in_compiled_code(state: DiagnosisState, audit: Audit) -> Reason | None:
+    """Eager flex_attention ignores the blocks of a mask. Its reference obeys them, as the compiled kernel does."""
+    setup = audit.setup
+    for call in audit.main.observed("unspecified"):
+        if call.operator.startswith("higher_order.") and not compare(setup.run(EAGER), setup.run()).agree:
+            replaced = optional_run(setup, Change("replace", call.operator))
+            if replaced and state.compare(replaced, setup.run()).agree:
+                return OpenInCompiledCode(call=call)
+    return None
 
 
 def _compiled_against_eager(state: DiagnosisState, audit: Audit, graphs: GraphAudit) -> Reason | None:
@@ -123,7 +130,7 @@ def _compiled_against_eager(state: DiagnosisState, audit: Audit, graphs: GraphAu
         return SoundGraphs(place=place, calls=graphs.right)
     if in_dynamo := _wrong_trace(state, setup):
         return in_dynamo
-    wrong = _beyond_rounding(setup, eager, comparison)
+    wrong = beyond_rounding(setup, eager, comparison)
     if wrong is None:
         return CompiledRounding(place=place)
     if is_cleared and draws:
@@ -139,27 +146,10 @@ def _dynamo_against_eager(state: DiagnosisState, setup: Setup) -> Comparison | N
 def _wrong_trace(state: DiagnosisState, setup: Setup) -> Reason | None:
     comparison = _dynamo_against_eager(state, setup)
     difference = (
-        None if comparison is None or comparison.agree else _beyond_rounding(setup, setup.run(EAGER), comparison)
+        None if comparison is None or comparison.agree else beyond_rounding(setup, setup.run(EAGER), comparison)
     )
     if difference is None:
         return None
     searched = optional_run(setup, DYNAMO_ALONE, instrument="compiled")
     call = next(iter(searched.observed("miscompiled")), None) if searched else None
     return WrongTrace(side=setup.device, call=call, place=difference.place, setup=setup, difference=difference)
-
-
-def _beyond_rounding(setup: Setup, eager: Recording, comparison: Comparison) -> Difference | None:
-    def jittered(runs: int) -> Iterator[Comparison]:
-        return (compare(eager, setup.run(Change("jitter", str(seed + 1)))) for seed in range(runs))
-
-    shaken = list(jittered(_JITTERS_FOR_FLOATS))
-    for difference in comparison.differences:
-        if not math.isfinite(difference.gap):
-            # Once rounding flips a choice, everything after it may be anything.
-            flips = any(not math.isfinite(each.gap) for each in jittered(_JITTERS_FOR_CHOICES))
-            return None if flips else difference
-        assert difference.key is not None
-        noise = max(difference.tolerance, *(each.gaps.get(difference.key, math.inf) for each in shaken))
-        if difference.gap > _NOISE_FACTOR * noise:
-            return difference
-    return None

@@ -2,9 +2,9 @@
 
 from reprobundle.bundle.contents import Recording
 from reprobundle.bundle.model.runs import Change
-from reprobundle.diagnosis.checks.compiler import _beyond_rounding as beyond_rounding
+from reprobundle.diagnosis.checks.random_rounding import beyond_rounding
 from reprobundle.diagnosis.comparing.results import compare
-from reprobundle.diagnosis.reasons.graphs import FrozenValue, WrongGraph
+from reprobundle.diagnosis.reasons.graphs import FrozenValue, WrongReplay
 from reprobundle.diagnosis.runs.setup import EAGER
 from reprobundle.diagnosis.state import DiagnosisState
 
@@ -26,7 +26,7 @@ def examine_graphs(state: DiagnosisState) -> None:
         if comparison.agree or not state.compare(afresh, audit.main).agree or _may_race(state):
             return
         if difference := beyond_rounding(subject, afresh, comparison):
-            state.add(WrongGraph(side="gpu", place=graphs[0].place, difference=difference))
+            state.add(WrongReplay(side="gpu", place=graphs[0].place, difference=difference))
 
 
 def _may_race(state: DiagnosisState) -> bool:

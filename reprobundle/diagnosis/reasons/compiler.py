@@ -74,3 +74,12 @@ class GraphsJudged(Caveat):
     right: int
     unjudged: list[Observation]
     draws: bool
+
+
+@dataclass(frozen=True, kw_only=True)
+class OpenInCompiledCode(Reason):
+    """Eager and compiled code each give a valid answer to `call`."""
+
+    cause: Cause = "unspecified"
+    confirmed: bool = True
+    call: Observation

@@ -9,7 +9,7 @@ from reprobundle.diagnosis.reasons.base import Reason
 
 
 @dataclass(frozen=True, kw_only=True)
-class WrongGraph(Reason):
+class WrongReplay(Reason):
     """`place` is where the first graph is replayed or made."""
 
     cause: Cause = "compiler"

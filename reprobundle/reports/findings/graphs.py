@@ -1,13 +1,13 @@
 """Sentences for GPU graphs."""
 
-from reprobundle.diagnosis.reasons.graphs import FrozenValue, WrongGraph
+from reprobundle.diagnosis.reasons.graphs import FrozenValue, WrongReplay
 from reprobundle.reports.findings.phrases import Text, capitalised, describe_difference, finite, text_of
 
 _RUNS = ("when run afresh", "with the graph")
 
 
 @text_of.register
-def _(reason: WrongGraph) -> Text:
+def _(reason: WrongReplay) -> Text:
     return Text(
         "A GPU graph gives other results than the work that it captured: "
         f"{describe_difference(reason.difference, _RUNS)}.",
