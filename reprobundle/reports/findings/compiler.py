@@ -2,6 +2,7 @@
 
 from reprobundle.bundle.model.compiler import Miscompile, Stage
 from reprobundle.diagnosis.reasons import compiler
+from reprobundle.diagnosis.reasons.compiler import OpenInCompiledCode
 from reprobundle.diagnosis.runs.setup import Setup
 from reprobundle.probe.compiling.settings import LINES
 from reprobundle.reports.findings.caveats import note_on
@@ -178,3 +179,13 @@ def _figures(found: Miscompile) -> Figures:
 
 def _claim(setup: Setup) -> list[str]:
     return [] if setup.store.can_execute(setup.device) else [_CLAIM]
+
+
+@text_of.register
+def _(reason: OpenInCompiledCode) -> Text:
+    return Text(
+        f"The blocks of the mask that {reason.operator} gets disagree with its mask_mod. "
+        "Compiled code obeys the blocks, and eager mode ignores them.",
+        "Not a bug. Give the BlockMask a mask_mod that masks all that its blocks leave out.",
+        "With that call replaced by a reference that obeys the blocks, eager mode agrees with the compiled code.",
+    )
