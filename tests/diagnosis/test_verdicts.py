@@ -97,13 +97,11 @@ def test_a_printed_error_is_laid_to_the_precision_that_makes_it_large(verdict_of
 
 def test_an_unaudited_kernel_keeps_float32_from_proving_precision(verdict_of):
     verdict = verdict_of("""
-        library = torch.library.Library("mine", "DEF")
-        library.define("twice(Tensor x) -> Tensor")
-        library.impl("twice", lambda x: x * 2, "CPU")
-        print(torch.ops.mine.twice(torch.rand(4).to(dev, torch.bfloat16 if dev == "cuda" else None)))
+        weights = torch.rand(4).to_sparse().to_dense()
+        print(2 * weights.to(dev, torch.bfloat16 if dev == "cuda" else None))
     """)
-    assert outline(verdict) == ("inconclusive", "mine.twice.default", None, 125)
-    assert verdict["coverage"]["unaudited"] == {"mine.twice.default": 2}
+    assert outline(verdict) == ("inconclusive", "aten._to_sparse.default", None, 125)
+    assert verdict["coverage"]["unaudited"] == {"aten._to_sparse.default": 1, "aten._to_dense.default": 1}
 
 
 def test_with_no_gpu_a_wrong_compiled_function_is_still_found(verdict_of):

@@ -2,7 +2,6 @@
 
 from reprobundle.bundle.model.compiler import Miscompile, Stage
 from reprobundle.diagnosis.reasons import compiler
-from reprobundle.diagnosis.reasons.compiler import OpenInCompiledCode
 from reprobundle.diagnosis.runs.setup import Setup
 from reprobundle.probe.compiling.settings import LINES
 from reprobundle.reports.findings.caveats import note_on
@@ -182,7 +181,7 @@ def _claim(setup: Setup) -> list[str]:
 
 
 @text_of.register
-def _(reason: OpenInCompiledCode) -> Text:
+def _(reason: compiler.OpenInCompiledCode) -> Text:
     return Text(
         f"The blocks of the mask that {reason.operator} gets disagree with its mask_mod. "
         "Compiled code obeys the blocks, and eager mode ignores them.",
