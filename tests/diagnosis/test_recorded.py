@@ -38,7 +38,14 @@ OPERATORS = {
     "resnet_training_step": "aten.convolution.default",
     "seeded_mlp_training_forward": "aten.native_dropout.default",
 }
-GPU_ONLY = ("late_nan", "large_llama_reply", "graph_decode_steps", "graph_with_position")
+GPU_ONLY = (
+    "late_nan",
+    "large_llama_reply",
+    "graph_decode_steps",
+    "graph_with_position",
+    "graph_for_each_batch_size",
+    "flex_training_step",
+)
 POOLING = RECORDED / "avg_pool_channels_last_grad.zip"
 
 
@@ -77,8 +84,26 @@ def test_a_format_1_bundle_blames_the_compiler_and_names_no_operator(workspace):
     assert (verdict["cause"], verdict["operator"], verdict["side"]) == ("compiler", None, "gpu")
 
 
+# Only the reporter's code can judge these kernels.
+OF_OTHER_KERNELS = sorted((RECORDED / "kernels").glob("*.zip"))
+
+
+@pytest.mark.parametrize("bundle", OF_OTHER_KERNELS, ids=lambda path: path.stem)
+def test_a_kernel_outside_aten_is_named_by_its_runs_and_only_claimed_without_its_code(bundle):
+    (manifest, runs), expected = recorded(f"kernels/{bundle.stem}"), EXPECTED[bundle.stem]
+    verdict = verdict_from(manifest, runs.values())
+    assert verdict.cause in expected["causes"] and (expected["operator"] or "") in verdict.operator
+    assert expected["sides"] is None or verdict.side in expected["sides"]
+    with open_bundle(bundle) as opened:
+        claimed = without_running(opened, None)
+    assert claimed.exit_code == 125
+    assert [each.operator for each in claimed.findings if each.reason == "claimed_kernel"] == [verdict.operator]
+
+
 @pytest.mark.parametrize(
-    "bundle", sorted({*RECORDED.rglob("*.zip")} - {*UNTRACED, CPU_CUT_OFF, WHOLE_RUNS_ONLY}), ids=lambda path: path.stem
+    "bundle",
+    sorted({*RECORDED.rglob("*.zip")} - {*UNTRACED, CPU_CUT_OFF, WHOLE_RUNS_ONLY, *OF_OTHER_KERNELS}),
+    ids=lambda path: path.stem,
 )
 def test_the_expected_cause_is_reached_again(tmp_path, bundle):
     unclaimed = rewrite(bundle, tmp_path / "bundle.zip", lambda manifest, members: manifest.update(verdict=None))

@@ -23,4 +23,4 @@ def _typed(original: Function, /, *args: Any, **kwargs: Any) -> Any:
     except (RuntimeError, ValueError) as error:
         if type(error) not in (RuntimeError, ValueError):
             raise
-        raise TritonNeedsGpuError(str(error)) from error
+        raise TritonNeedsGpuError(str(error)) from None
