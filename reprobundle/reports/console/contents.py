@@ -74,11 +74,14 @@ def what_it_reveals(manifest: Manifest) -> str:
     pictures = "Small copies of pictures that the script saved. " if thumbnails_in(manifest.runs) else ""
     is_server = any(run.replies for run in manifest.runs)
     requests = "The server's requests, without their credentials, and its replies. " if is_server else ""
-    has_evidence = any(evidence_in(run) or (run.audit and run.audit.collectives) for run in manifest.runs)
+    audits = [run.audit for run in manifest.runs if run.audit]
+    has_evidence = any(audit.collectives for audit in audits) or any(
+        seen.evidence or seen.scripts for audit in audits for seen in audit.observations
+    )
     return (
         "The files above, the script's output, the values that it printed or saved, and a few numbers about the "
         f"tensors in between. {pictures}{requests}"
-        "Evidence of a wrong operator holds real weights and data"
+        "Evidence of a suspect kernel holds real weights and data"
         + ("." if has_evidence else "; this bundle has none.")
     )
 
