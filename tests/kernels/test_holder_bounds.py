@@ -1,6 +1,7 @@
 """The bound of a holder is measured on its CPU path. Other formulas, right and wrong, stand for the GPU."""
 
 import ctypes
+import gc
 from collections import Counter
 
 import pytest
@@ -99,6 +100,15 @@ def test_a_tensor_whose_memory_was_freed_is_not_read():
     x.untyped_storage().resize_(0)
     with pytest.raises(UncopyableError):
         judged(torch.tanh, (x,), normal(100))
+
+
+def test_a_snapshot_forgets_the_id_of_a_module_that_is_gone():
+    module = nn.Tanh()
+    snapshot = Snapshot({"self": module, "args": (), "kwargs": {}}, 0, "cpu")
+    assert id(module) in snapshot.modules
+    del module
+    gc.collect()
+    assert not snapshot.modules
 
 
 def test_a_fault_in_a_sample_is_placed_in_the_whole_output():

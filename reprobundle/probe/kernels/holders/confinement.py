@@ -13,7 +13,7 @@ import sys
 import threading
 import warnings
 from types import FrameType
-from typing import Any, Callable, Iterator
+from typing import Any, Callable, Container, Iterator
 
 import torch
 
@@ -38,7 +38,7 @@ def multiplies_matrices(operator: Operator) -> bool:
 class Confinement(EagerMode):
     """For one thread. `own` are the tensors that may be written, and `originals` the ids of the script's modules."""
 
-    def __init__(self, own: list[torch.Tensor], originals: set[int], is_given_up: threading.Event) -> None:
+    def __init__(self, own: list[torch.Tensor], originals: Container[int], is_given_up: threading.Event) -> None:
         super().__init__()
         self.written: set[int] = set()
         self.dtypes: set[torch.dtype] = set()

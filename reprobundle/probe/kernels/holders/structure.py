@@ -6,6 +6,7 @@ import collections
 import enum
 import functools
 import types
+import weakref
 from dataclasses import dataclass
 from typing import Any, Callable
 
@@ -38,7 +39,8 @@ class Copier:
 
     def __init__(self, exchange: Callable[[str, Any], Any]) -> None:
         self.settings: dict[str, float] = {}
-        self.modules: set[int] = set()
+        # By id. A module may be gone before its backward pass, and a copy may then get its id.
+        self.modules: weakref.WeakValueDictionary[int, torch.nn.Module] = weakref.WeakValueDictionary()
         self.met_hooks = False
         self._exchange = exchange
         self._copies: dict[int, tuple[Any, Any]] = {}
@@ -88,7 +90,7 @@ class Copier:
             base.extend(blank, [self.copy(item, f"{name}.{index}") for index, item in enumerate(list(value))])
         is_module = isinstance(value, torch.nn.Module)
         if is_module:
-            self.modules.add(id(value))
+            self.modules[id(value)] = value
             self.settings[f"{name}.training"] = float(vars(value).get("training", False))
         for key, item in list(_attributes(value).items()):
             if is_module and key in _HOOKS:
