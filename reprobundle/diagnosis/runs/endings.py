@@ -40,6 +40,7 @@ _PATTERNS = {
     Failure.NEEDS_GPU: r"(?i)cuda|\bhip\b|nvidia|\bgpus?\b",
 }
 _DEVICE_FAULT = re.compile(r"(CUDA|HIP|cuDNN|cuFFT|cusolver) error|_STATUS_|miopenStatus|INTERNAL ASSERT")
+_NO_DEVICE = re.compile(r"no (CUDA|ROCm)-capable device|hipErrorNoDevice|driver version is insufficient")
 _NO_PERMISSION = re.compile(r"Permission denied|Read-only file system|readonly database|unable to open database")
 _NOT_DETERMINISTIC = re.compile(r"(\w+) does not have a deterministic implementation")
 
@@ -58,8 +59,8 @@ def non_numeric_failure(recording: Recording) -> Failure | None:
     if is_internal_assertion(ending):  # torch also uses one to turn down a form that a device lacks
         possible = [Failure.OUT_OF_MEMORY, Failure.NOT_IMPLEMENTED]
     elif _DEVICE_FAULT.search(ending.message):  # such messages end in advice that mentions all sorts of things
-        # A CPU run has no GPU that could fail, so there the fault is that it asked for one.
-        possible = [Failure.OUT_OF_MEMORY, *[Failure.NEEDS_GPU] * (recording.run.experiment.device == "cpu")]
+        finds_no_gpu = recording.run.experiment.device == "cpu" and _NO_DEVICE.search(ending.message)
+        possible = [Failure.NEEDS_GPU if finds_no_gpu else Failure.OUT_OF_MEMORY]
     elif recording.run.experiment.device == "gpu":
         possible.remove(Failure.NEEDS_GPU)
     return next((each for each in possible if re.search(_PATTERNS[each], f"{ending.error}: {ending.message}")), None)
