@@ -101,11 +101,7 @@ def _(reason: WrongKernel) -> Text:
         summary += f" The fault shows on ranks {_listed(reason.ranks)}."
 
     figures: Figures = {
-        "wrong_elements": fault.wrong_elements,
-        "elements": fault.elements,
-        "expected": fault.expected,
-        "actual": fault.actual,
-        "hit_rate": call.hits / max(call.calls, 1),
+        **figures_of_fault(call, fault),
         "evidence": "none kept" if call.evidence is None else "a slice" if call.evidence.sliced else "the whole call",
         **({"times_bound": fault.times_bound} if fault.times_bound else {}),
     }
@@ -158,6 +154,16 @@ def _proof_of_fault(reason: WrongKernel) -> str:
     if reason.effect:
         sentences.append(describe_effect(reason.effect))
     return " ".join(sentences)
+
+
+def figures_of_fault(call: Observation, fault: Fault) -> Figures:
+    return {
+        "wrong_elements": fault.wrong_elements,
+        "elements": fault.elements,
+        "expected": fault.expected,
+        "actual": fault.actual,
+        "hit_rate": call.hits / max(call.calls, 1),
+    }
 
 
 def describe_effect(effect: Effect | Cure) -> str:

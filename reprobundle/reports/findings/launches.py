@@ -2,7 +2,7 @@
 
 from reprobundle.bundle.model.audit import ProgramId
 from reprobundle.diagnosis.reasons.launches import VaryingLaunch, WrongLaunch
-from reprobundle.reports.findings.defects import describe_effect
+from reprobundle.reports.findings.defects import describe_effect, figures_of_fault
 from reprobundle.reports.findings.phrases import Figures, Text, describe_gap, text_of
 from reprobundle.text import count
 
@@ -63,11 +63,7 @@ def _(reason: WrongLaunch) -> Text:
     if call.hits < call.calls:
         summary += f" The fault shows in {call.hits:,} of {call.calls:,} launches."
     figures: Figures = {
-        "wrong_elements": fault.wrong_elements,
-        "elements": fault.elements,
-        "expected": fault.expected,
-        "actual": fault.actual,
-        "hit_rate": call.hits / max(call.calls, 1),
+        **figures_of_fault(call, fault),
         "argument": launch.argument,
         **({"fault": kind} if kind else {}),
         **({"kernel_line": f"{launch.file}:{launch.line}"} if launch.file else {}),
