@@ -140,7 +140,7 @@ class Trail:
         # Each attention kernel builds its mask with a fill of its own, such as -inf or the least float16.
         may_be_mask = operator.kind is Kind.EXACT and output.is_floating_point() and output.element_size() > 1
         sample = sample.clamp(min=HIGHEST_FILL) if may_be_mask else sample
-        sample = sample.to(torch.float64, False, True, memory_format=torch.contiguous_format)
+        sample = sample.to(torch.float64, copy=True, memory_format=torch.contiguous_format)
         device = sample.device
         samples = self._samples[device, current_stream_id(device)]
         samples.groups.setdefault(sample.numel(), []).append((entry, sample))
