@@ -73,7 +73,7 @@ class CallPlan:
         for name, is_list, dtypes, is_written in self._tensors:
             copies = []
             for tensor, dtype in zip(arguments[name] if is_list else (arguments[name],), dtypes):
-                copies.append(tensor.to(dtype, False, True, memory_format=self._format))
+                copies.append(tensor.to(dtype, copy=True, memory_format=self._format))
                 values.append(tensor.clone() if is_written else copies[-1])  # the reference overwrites its copy
                 addresses.append(_address_of(tensor))
             wide[name] = copies if is_list else copies[0]
