@@ -1,6 +1,7 @@
 """Have the later runs' imports made while the first run is still going, as far as there are cores for it."""
 
 import contextlib
+import json
 import os
 import threading
 from collections.abc import Iterator, Mapping
@@ -12,10 +13,10 @@ from reprobundle.jobs.capacity import has_cores_for_parallel_runs, has_more_core
 from reprobundle.jobs.scratch import NoRoomError
 from reprobundle.probe.base.plan import Plan
 from reprobundle.probe.process.survey_handshake import DONE
-from reprobundle.probe.warm.protocol import LATE_IMPORTS, LATE_IMPORTS_FILE
+from reprobundle.probe.warm.protocol import LATE_IMPORTS_FILE, LateImport
 from reprobundle.runtimes.local import protection
 from reprobundle.runtimes.local.host import HostRuntime
-from reprobundle.runtimes.local.warm import WarmProcesses
+from reprobundle.runtimes.local.warm import WarmProcess, WarmProcesses
 
 _SECONDS_BETWEEN_LOOKS = 0.1
 
@@ -35,18 +36,25 @@ class Warming:
         """The first run is made within this."""
         shared, is_over = Path(first.overlap), threading.Event()
         python_path = [cwd / entry for entry in os.environ.get("PYTHONPATH", "").split(os.pathsep) if entry]
-        variables = run_variables(first.seed, "gpu", {**(SHARING_CORES if self._is_parallel else {}), **variables})
+        variables = {**(SHARING_CORES if self._is_parallel else {}), **variables}
         runtime = HostRuntime(python, caches=self.caches, warm=self.processes)
 
+        def warm_up(side: str) -> WarmProcess | None:
+            with contextlib.suppress(OSError, NoRoomError):  # the first later run will meet that again
+                return runtime.warm_up(first, cwd, python_path, run_variables(first.seed, side, variables))
+            return None
+
         def follow() -> None:
-            asked_for = None
+            asked_for, warm = None, None
             while not is_over.wait(_SECONDS_BETWEEN_LOOKS):
                 self._learn_late_imports(shared)
                 busy_cores = 1 if (shared / DONE).exists() else 2  # the survey takes one
-                if self._is_wanted and has_more_cores_than(busy_cores) and asked_for != self.processes.late_imports:
-                    asked_for = self.processes.late_imports
-                    with contextlib.suppress(OSError, NoRoomError):  # the first later run will meet that again
-                        runtime.warm_up(first, cwd, python_path, variables)
+                cpu_needs_its_own = bool(warm and warm.saw_gpu) and self._is_parallel
+                wanted = self.processes.late_imports, cpu_needs_its_own
+                if self._is_wanted and has_more_cores_than(busy_cores) and asked_for != wanted:
+                    asked_for, warm = wanted, warm_up("gpu")
+                    if cpu_needs_its_own:
+                        warm_up("cpu")
 
         follower = threading.Thread(target=follow)
         follower.start()
@@ -59,5 +67,5 @@ class Warming:
 
     def _learn_late_imports(self, shared: Path) -> None:
         with contextlib.suppress(OSError):
-            loaded = (shared / LATE_IMPORTS_FILE).read_text().split()
-            self.processes.late_imports = [name for name in LATE_IMPORTS if name in loaded]
+            *lines, _ = (shared / LATE_IMPORTS_FILE).read_text().split("\n")  # the last may be half written
+            self.processes.late_imports = [LateImport(*json.loads(line)) for line in lines]

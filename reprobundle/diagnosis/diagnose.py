@@ -95,6 +95,15 @@ def subject_audited(state: DiagnosisState) -> bool:
     return state.subject in state.audits
 
 
+def reference_audited(state: DiagnosisState) -> bool:
+    return state.reference in state.audits
+
+
+def no_wrong_twin(state: DiagnosisState) -> bool:
+    """Nothing can replace it, so no experiment would remove the difference. Other kernels are accused later."""
+    return not state.has("kernel")
+
+
 def no_crash_or_miscompile(state: DiagnosisState) -> bool:
     """Either one spoils the runs that later checks would look at. So does a collective, which nothing can replace."""
     return not state.has("crash", "compiler") and not any(isinstance(each, WrongCollective) for each in state.reasons)
@@ -117,8 +126,8 @@ def no_failure(state: DiagnosisState) -> bool:
 
 
 def comparable(state: DiagnosisState) -> bool:
-    """Both setups ran and were audited. Instruments that break both audits would break most experiments too."""
-    if len(state.audits) < 2 or state.failed or not no_crash_or_miscompile(state):
+    """Both setups ran and had the audits that they need. Instruments that break both would break experiments too."""
+    if len(state.audits) + state.reference_spared < 2 or state.failed or not no_crash_or_miscompile(state):
         return False
     return bool(state.suspects) or any(audit.is_whole or audit.main.cut_off for audit in state.audits.values())
 
@@ -153,12 +162,13 @@ CHECKS = (
     Check(nonfinite.follow_bad_values, (no_crash_or_miscompile, no_suspect, no_race)),
     Check(failures.examine_failures, (work_is_seen, no_crash_or_miscompile, no_run_missing)),
     Check(audits.require_whole_audits, (no_crash_or_miscompile, no_failure_or_explained)),
-    Check(unseen.find_caught_error, (comparable,)),
+    Check(unseen.find_caught_error, (comparable, reference_audited)),
     Check(compiler.set_compiling_aside, (comparable,)),
-    Check(unseen.count_outputs_if_they_differ, (comparable,)),
-    Check(repeats.examine_repeats, (comparable,)),
-    Check(results.examine_results, (comparable, no_run_missing)),
+    Check(unseen.count_outputs_if_they_differ, (comparable, reference_audited)),
     Check(twins.examine_twins, (comparable, no_run_missing)),
+    Check(repeats.examine_repeats, (comparable, no_wrong_twin)),
+    Check(results.examine_results, (comparable, no_run_missing, no_wrong_twin)),
+    Check(twins.examine_twins_in_float32, (comparable, no_run_missing)),
     Check(nonfinite.conclude_bad_values, (no_failure,)),
     Check(repeats.examine_seeds, (never_had_reference, subject_audited, nothing_found)),
     Check(alone.conclude_alone, (reference_dropped, subject_audited, nothing_found)),

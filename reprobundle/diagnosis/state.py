@@ -31,6 +31,7 @@ class DiagnosisState:
     reference: Setup | None
     gpu_unused: bool = False  # there is no reference because the script leaves the GPU alone
     reference_dropped: bool = False  # there was one, and the diagnosis goes on without it
+    reference_spared: bool = False  # its results agree with a subject's that is shown to be right, so it has no audit
 
     # Each setup's run of the script as written, and its audit. The subject's come first.
     first_runs: dict[Setup, Recording] = field(default_factory=dict)
@@ -108,6 +109,7 @@ class DiagnosisState:
 
     def drop_reference(self, why: Caveat) -> None:
         if self.reference:
+            self.reference.cancel("audit")
             self.first_runs.pop(self.reference, None)
             self.reference, self.reference_dropped = None, True
         self.caveats.append(why)

@@ -2,7 +2,7 @@
 
 import threading
 import time
-from collections.abc import Iterable
+from collections.abc import Container, Iterable
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from dataclasses import dataclass, replace
 from typing import Any
@@ -79,6 +79,9 @@ class RunQueue:
             if experiment not in self._answered:
                 self._start(experiment)
 
+    def cancel(self, experiment: Experiment) -> None:
+        self._stop([experiment])
+
     def hand_over(self, experiment: Experiment, calls: list[dict[str, Any]]) -> None:
         self._runner = replace(self._runner, handed_over={**self._runner.handed_over, experiment: calls})
 
@@ -123,9 +126,11 @@ class RunQueue:
             recording = self._runner(experiment, stop)
         finally:
             self._active.discard(experiment)
-        # A run on the GPU takes too few cores to be what made one on the CPU slow.
-        slow_cpu = experiment.device == "cpu" and recording.run.ending.kind == "timeout"
-        return recording, any(other.device == "cpu" or not slow_cpu for other in self._active.copy())
+        others = self._active.copy()
+        if experiment.device == "cpu" and recording.run.ending.kind == "timeout":
+            # A run on the GPU takes too few cores to be what made it slow, and its own audit at most half of them.
+            others = {each for each in others if each.device == "cpu" and each.instrument != "audit"}
+        return recording, bool(others)
 
     def _await(self, experiment: Experiment) -> tuple[Recording, bool]:
         started = self._start(experiment)
@@ -140,7 +145,14 @@ class RunQueue:
         return recording, crowded and bool(in_time)
 
     def _stop_all(self) -> None:
-        unfinished = {each: started for each, started in self._started.items() if not started.result.done()}
+        self._stop(self._started)
+
+    def _stop(self, experiments: Container[Experiment]) -> None:
+        unfinished = {
+            each: started
+            for each, started in self._started.items()
+            if each in experiments and not started.result.done()
+        }
         for experiment, started in unfinished.items():
             started.result.cancel()
             started.stop.set()

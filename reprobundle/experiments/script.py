@@ -11,6 +11,7 @@ from reprobundle.bundle.contents import Recording
 from reprobundle.bundle.model.command import Command
 from reprobundle.bundle.model.runs import Change, Experiment
 from reprobundle.bundle.model.settings import ProgramSetting
+from reprobundle.diagnosis.runs.setup import plain_on_cpu
 from reprobundle.experiments.requests import planned
 from reprobundle.experiments.settings import arguments_with, variables_with
 from reprobundle.jobs import events
@@ -24,7 +25,6 @@ from reprobundle.probe.process.survey_handshake import HIDDEN_GPUS
 from reprobundle.probe.system.commands import is_batch_file
 
 AUDIT_TIME_FACTOR = 10
-_FIRST_ON_CPU = (Experiment("cpu"), Experiment("cpu", (Change("eager"),)))
 
 
 def default_timeout(first_run_seconds: float) -> float:
@@ -74,7 +74,7 @@ class ScriptRunner:
 
     def time_limit(self, experiment: Experiment) -> float:
         audits = experiment.instrument in ("audit", "compiled") or Change("exact_rounding") in experiment.changes
-        timeout = (experiment in _FIRST_ON_CPU and self.cpu_timeout) or self.timeout
+        timeout = (experiment in plain_on_cpu() and self.cpu_timeout) or self.timeout
         return timeout * (AUDIT_TIME_FACTOR if audits else 1)
 
     def job(self, experiment: Experiment) -> Job:

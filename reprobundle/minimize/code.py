@@ -6,8 +6,9 @@ from reprobundle.bundle.model.environment import Environment
 from reprobundle.bundle.model.reproducer import CodeReproducer
 from reprobundle.bundle.model.verdict import Finding, Verdict
 from reprobundle.jobs.job import Runtime
-from reprobundle.minimize.search import MOST_REPRODUCERS, is_of_torch, variables_of_one_call
+from reprobundle.minimize.search import MOST_REPRODUCERS, variables_of_one_call
 from reprobundle.minimize.trial import shows_the_fault
+from reprobundle.probe.base.operator_names import is_of_torch
 
 NOT_WRITABLE = "its code or its inputs cannot be written as a short script"
 
@@ -20,7 +21,7 @@ def findings_in_code(verdict: Verdict) -> list[Finding]:
     return [
         each
         for each in proved
-        if each.cause == "compiler" or (each.cause == "kernel" and not is_of_torch(each.operator or ""))
+        if each.cause == "compiler" or (each.cause in ("kernel", "crash") and not is_of_torch(each.operator or ""))
     ]
 
 

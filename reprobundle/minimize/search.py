@@ -1,8 +1,10 @@
 """Find a reproducer for a finding, on a machine that has the fault."""
 
 import dataclasses
+import functools
 import tempfile
 from collections.abc import Iterable, Mapping
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -19,10 +21,12 @@ from reprobundle.bundle.model.verdict import Finding, Verdict
 from reprobundle.environment.variables import of_torch
 from reprobundle.experiments.script import ScriptRunner
 from reprobundle.jobs import events
+from reprobundle.jobs.capacity import has_cores_for_parallel_runs
 from reprobundle.jobs.job import Job, Runtime
 from reprobundle.jobs.reproducer_run import ReproducerRun
 from reprobundle.jobs.suspects import SuspectFiles
 from reprobundle.minimize.trial import run_trial
+from reprobundle.probe.base.operator_names import is_of_torch
 from reprobundle.probe.base.plan import Plan
 
 MOST_REPRODUCERS = 3
@@ -105,9 +109,14 @@ class Minimizer:
 
     def _try_repeatedly(self, candidate: Reproducer) -> ReproducerRun:
         """A hang is tried once, since each one may need the GPU to be reset."""
-        first = run_trial(candidate, self.runtime, self.most_bytes)
-        for _ in range(_FRESH_PROCESSES - 1 if first.fails and candidate.failure != "hangs" else 0):
-            if not run_trial(candidate, self.runtime, self.most_bytes).fails:
+        trial = functools.partial(run_trial, candidate, self.runtime, self.most_bytes)
+        # A call that crashes could take the others with it.
+        is_harmless = candidate.failure == "wrong" and has_cores_for_parallel_runs()
+        with ThreadPoolExecutor(_FRESH_PROCESSES) as pool:
+            early = [pool.submit(trial).result for _ in range(_FRESH_PROCESSES - 1)] if is_harmless else []
+            first = trial()
+            others = early or [trial] * (_FRESH_PROCESSES - 1)
+            if first.fails and candidate.failure != "hangs" and not all(each().fails for each in others):
                 return ReproducerRun(False, "it failed in one, but not in the next")
         return first
 
@@ -118,10 +127,6 @@ def _is_marginal(seen: Observation | OpenCall) -> bool:
 
 def variables_of_one_call(variables: Mapping[str, str]) -> dict[str, str]:
     return {name: value for name, value in of_torch(variables).items() if name not in _OF_THE_WHOLE_SCRIPT}
-
-
-def is_of_torch(operator: str) -> bool:
-    return operator.partition(".")[0] in ("aten", "prims")
 
 
 def faults_of(verdict: Verdict) -> list[Finding]:

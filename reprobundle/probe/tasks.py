@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import dataclasses
-import functools
 import gc
 import importlib.util
 import io
@@ -14,7 +13,7 @@ import sys
 from typing import TYPE_CHECKING, Any
 
 from .base import places, switches
-from .base.access import Mover, file_events_off
+from .base.access import Mover
 from .base.hooks import after_import
 from .base.log import EVENTS, Log
 from .base.plan import Plan
@@ -35,7 +34,7 @@ from .process.stalls import Stalls
 from .process.supervisor import Supervisor, Watcher
 from .serving import attending, sending, taps
 from .system import signals, this_process
-from .warm.protocol import LATE_IMPORTS, LATE_IMPORTS_FILE
+from .warm.late import LateImports
 
 if TYPE_CHECKING:
     from .warm.start import WarmStart
@@ -143,22 +142,16 @@ def _be_the_program(plan: Plan, log: Log, warm: WarmStart | None = None) -> None
         commands.become(words, log)
     if plan.overlap:
         survey_handshake.wait_if_torch_is_absent(plan, log)
-        for module in LATE_IMPORTS:
-            after_import(module, functools.partial(_note_late_import, plan))
     if plan.keep_inputs:
         stdin.record(log, plan.arguments)
     name = os.path.basename(plan.script or plan.module or "")
     with warm.hooks_in_cold_order(plan) if warm else contextlib.nullcontext():
         move = install_hooks(plan, log, children.Process(children.SCRIPT_KEY, log), name, given, warm)
+    if plan.overlap and sys.platform == "linux":
+        after_import("torch", lambda torch: LateImports(plan.overlap).install())
     if warm:
         warm.begin(plan, move)
     launch.run_as_main(plan, log)
-
-
-def _note_late_import(plan: Plan, module: Any) -> None:
-    file = os.path.join(plan.overlap, LATE_IMPORTS_FILE)
-    with file_events_off, contextlib.suppress(OSError), open(file, "a", encoding="utf-8") as target:
-        target.write(f"{module.__name__}\n")
 
 
 def _supervise(supervisor: Supervisor) -> None:

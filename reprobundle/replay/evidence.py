@@ -16,6 +16,7 @@ from reprobundle.jobs import events
 from reprobundle.jobs.capacity import memory_cap
 from reprobundle.jobs.job import Job, Runtime
 from reprobundle.jobs.suspects import SuspectFiles
+from reprobundle.probe.base.operator_names import is_of_torch
 from reprobundle.probe.base.plan import Plan
 from reprobundle.text import count
 
@@ -63,7 +64,7 @@ def judge_again(recordings: list[Recording], runtime: Runtime) -> tuple[list[Rec
 
 
 def _why_no_evidence(seen: Observation) -> str:
-    if seen.operator.startswith(("aten.", "prims.")):
+    if is_of_torch(seen.operator):
         return "no evidence was kept, for its size"
     return "its reference is made from the reporter's own code, which was not run for this"
 

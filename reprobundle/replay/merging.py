@@ -18,7 +18,7 @@ from reprobundle.diagnosis.reasons.caveats import (
 )
 from reprobundle.diagnosis.reasons.defects import BrokenEnvironment
 from reprobundle.diagnosis.reasons.obstacles import ReplayingMachineBroken
-from reprobundle.diagnosis.runs.setup import EAGER, Setup
+from reprobundle.diagnosis.runs.setup import Setup, plain_on_cpu
 from reprobundle.errors import EXIT_UNKNOWN
 from reprobundle.replay.recorded import Recorded, reporters_machine, with_caveats_first
 
@@ -51,8 +51,7 @@ def recorded_gpu_against_own_cpu(cpu: Setup, recorded: Recorded, bundle: Bundle)
         return with_caveats_first(theirs, OwnCpuEnding(cpu.run().run.ending))
     compared = []
     made = [each.run.experiment for each in recorded.store.recordings]
-    # Beside a GPU, the CPU runs a compiled script in eager mode.
-    if plain := next((each for each in (Experiment("cpu"), Experiment("cpu", (EAGER,))) if each in made), None):
+    if plain := next((each for each in plain_on_cpu() if each in made), None):
         compared.append(ComparedRuns((plain, plain), compare(recorded.store.get(plain), cpu.run(*plain.changes))))
         # Another torch or processor is a second difference, which the recorded experiments cannot remove.
         if theirs.basis != "cpu-only" and not compared[0].comparison.agree:

@@ -18,6 +18,7 @@ from reprobundle.experiments.script import run_variables
 from reprobundle.jobs.job import Job
 from reprobundle.probe.base import log
 from reprobundle.probe.base.plan import Plan
+from reprobundle.probe.warm.protocol import LATE_IMPORTS_FILE, LateImport
 from reprobundle.runtimes.local import protection
 from reprobundle.runtimes.local.host import HostRuntime
 from reprobundle.runtimes.local.opening import opening_imports
@@ -72,28 +73,88 @@ TRIALS = """
     import os, sys
     from reprobundle.probe.base.plan import Plan
     from reprobundle.probe.warm.imports import Imports
-    results = os.dup(1)
+    from reprobundle.probe.warm.protocol import LateImport
+    results, late = os.dup(1), os.getenv("LATE")
     imports = Imports(Plan("warm", out=sys.argv[1]))
+    imports.make("import lib_plain")
     for name in os.environ["NAMES"].split():
         if not (child := os.fork()):
-            imports.make(f"import {name}", is_late=False)
+            imports.make(f"import {name}", late and LateImport(name, late == "pristine"))
             os._exit(0)
         if os.waitpid(child, 0)[1] == 0:
-            os.write(results, name.encode())
+            os.write(results, f"{name} ".encode())
 """
 
 
-def test_an_import_that_does_more_than_a_fork_inherits_is_not_made_ahead(tmp_path):
-    libraries = {f"site-packages/lib_{name}.py": text for name, text in {**REFUSED, "plain": "import csv"}.items()}
-    write(tmp_path, {**libraries, "file": "mine", "warm/out/1": "", "warm/cwd/x": ""})
+def made_ahead(top, sources, **more):
+    libraries = {f"site-packages/lib_{name}.py": text for name, text in {"plain": "def f(): pass", **sources}.items()}
+    write(top, {**libraries, "file": "mine", "warm/out/1": "", "warm/cwd/x": ""})
     variables = {
-        "PYTHONPATH": f"{REPOSITORY}:{tmp_path}/site-packages",
+        "PYTHONPATH": f"{REPOSITORY}:{top}/site-packages",
         "NAMES": " ".join(Path(name).stem for name in libraries),
-        "USERS_FILE": str(tmp_path / "file"),
+        "USERS_FILE": str(top / "file"),
     }
-    command = [sys.executable, "-c", textwrap.dedent(TRIALS), tmp_path / "warm/out"]
-    done = subprocess.run(command, cwd=tmp_path / "warm/cwd", env=os.environ | variables, capture_output=True)
-    assert (done.stdout, (tmp_path / "file").read_text()) == (b"lib_plain", "mine")
+    command = [sys.executable, "-c", textwrap.dedent(TRIALS), top / "warm/out"]
+    done = subprocess.run(command, cwd=top / "warm/cwd", env=os.environ | variables | more, capture_output=True)
+    return [name.removeprefix("lib_") for name in done.stdout.decode().split()]
+
+
+def test_an_import_that_does_more_than_a_fork_inherits_is_not_made_ahead(tmp_path):
+    assert made_ahead(tmp_path, REFUSED) == ["plain"]
+    assert (tmp_path / "file").read_text() == "mine"
+
+
+@pytest.mark.parametrize(
+    ("late", "expected"), [("", "plain patch print draw"), ("pristine", "plain draw"), ("disturbed", "plain")]
+)
+def test_a_late_import_is_not_made_ahead_if_the_lines_before_it_could_tell(tmp_path, late, expected):
+    sources = {
+        "patch": "import functools, lib_plain; lib_plain.f = functools.wraps(lib_plain.f)(lambda: 1)",
+        "print": "print('loaded')",
+        "draw": "import random; random.random()",
+    }
+    assert made_ahead(tmp_path, sources, LATE=late) == expected.split()
+
+
+LISTINGS = """
+    import os, random, sys, types, torch
+    from reprobundle.probe.warm.late import LateImports
+    for number, line in enumerate(sys.argv[1:]):
+        if not (child := os.fork()):
+            os.mkdir(str(number))
+            LateImports(str(number)).install()
+            import small, first
+            exec(line)
+            import second
+            os._exit(0)
+        assert os.waitpid(child, 0)[1] == 0
+"""
+BETWEEN_IMPORTS = {
+    "small.added = 1": [["second", True]],
+    "random.seed(0)": [["second", False]],
+    "torch.set_default_device('meta')": [["second", False]],
+    "small.f = print": [],
+    "first.IS_FAST = False": [],
+    "torch.nn.LayerNorm = torch.nn.Identity": [],
+    "os.environ['LEVEL'] = '1'": [],
+    "sys.path.insert(0, 'vendored')": [],
+    "sys.modules['absent'] = types.ModuleType('absent')": [],
+    "sys.modules['small'] = first": [],
+}
+
+
+def test_the_first_run_lists_large_imports_until_the_script_changes_what_they_would_find(tmp_path):
+    libraries = {"small.py": "def f(): pass"}
+    for name in ("first", "second"):
+        libraries |= {f"{name}/part{number}.py": "" for number in range(25)}
+        libraries[f"{name}/__init__.py"] = "IS_FAST = True\n" + "".join(f"from . import part{n}\n" for n in range(25))
+    write(tmp_path / "site-packages", libraries)
+    variables = os.environ | {"PYTHONPATH": f"{REPOSITORY}:{tmp_path}/site-packages"}
+    command = [sys.executable, "-c", textwrap.dedent(LISTINGS), *BETWEEN_IMPORTS]
+    subprocess.run(command, cwd=tmp_path, env=variables, check=True)
+    for number, (line, expected) in enumerate(BETWEEN_IMPORTS.items()):
+        listed = (tmp_path / str(number) / LATE_IMPORTS_FILE).read_text().splitlines()
+        assert list(map(json.loads, listed)) == [["first", True], *expected], line
 
 
 LIBRARIES = {
@@ -207,9 +268,10 @@ def test_a_warm_run_changes_no_file_and_leaves_no_process(tmp_path, method):
 @pytest.mark.slow
 def test_a_run_does_without_the_imports_that_would_have_gone_differently_in_it(tmp_path):
     with lab_in(tmp_path, "landlock") as lab:
-        lab.processes.late_imports = ["torch._dynamo", "late", "asking"]
-        # A run on the CPU has its own answers about the GPU. Nothing that an audit wraps is called by dynamo's import.
-        assert lab.run("ask", instrument="audit")[0].last_words == "True False"
+        lab.processes.late_imports = [LateImport(name, True) for name in ("torch._dynamo", "late", "asking")]
+        # Nothing that an audit wraps is called by dynamo's import. A run of ranks has its own answers about the GPU.
+        assert lab.run("ask", instrument="audit")[0].last_words == "False False"
+        assert lab.run("ask", ranks=2)[0].last_words == "True False"
         outcome, _ = lab.run("late")
         assert (outcome.stdout, outcome.last_words) == ("warm\n", "high")
 

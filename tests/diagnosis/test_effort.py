@@ -5,7 +5,7 @@ import threading
 import types
 
 import pytest
-from diagnosing import recorded, verdict_from
+from diagnosing import changed, recorded, verdict_from
 from msgspec.structs import replace
 
 from reprobundle.bundle.contents import Recording
@@ -59,6 +59,34 @@ def test_runs_side_by_side_give_the_verdict_and_the_record_of_runs_in_turn():
     assert together_store.recordings == alone_store.recordings
 
 
+def test_a_cpu_that_agrees_with_a_sound_gpu_has_its_audit_stopped():
+    manifest, runs = recorded("format2/eight_bit_projection")
+    audit, stopped = Experiment("cpu", instrument="audit"), []
+
+    def run(experiment, stop):
+        if experiment == audit:
+            stopped.append(stop.wait(60))
+        return runs[experiment]
+
+    verdict, store = diagnosed(manifest, runs, run, Effort(jobs=4))
+    assert (verdict.cause, stopped) == ("match", [True])
+    assert audit not in [each.run.experiment for each in store.recordings]
+    assert verdict_from(manifest, store.recordings).cause == "match"
+
+
+@pytest.mark.parametrize("kind", ["raised", "unaudited", "nan", "printed"])
+def test_a_cpu_is_audited_if_the_gpus_runs_leave_any_question(kind):
+    manifest, runs = recorded("format2/eight_bit_projection")
+    del runs[Experiment("cpu", instrument="audit")]
+    audit = runs[Experiment("gpu", instrument="audit")].run.audit
+    if kind == "printed":
+        for device, text in (("cpu", "total 1.0"), ("gpu", "total 2.0")):
+            runs[Experiment(device)] = changed(runs[Experiment(device)], stdout=text)
+    else:
+        audit.observations.append(replace(audit.observations[0], kind=kind, reason=None))
+    assert "run_missing" in [each.reason for each in verdict_from(manifest, runs.values()).findings]
+
+
 def test_a_run_that_fails_beside_another_is_run_again_alone():
     _, runs = recorded("avg_pool_channels_last_grad")
     cpu, audit, busy = Experiment("cpu"), Experiment("gpu", instrument="audit"), threading.Lock()
@@ -94,7 +122,7 @@ def test_a_cpu_run_that_is_too_slow_neither_stops_the_gpus_audit_nor_runs_again(
 
     verdict, _ = diagnosed(manifest, runs, run, Effort(jobs=2))
     assert (verdict.cause, verdict.basis) == ("kernel", "gpu-only")
-    assert [each.device for each in asked].count("cpu") == 1
+    assert asked.count(Experiment("cpu")) == 1
 
 
 @pytest.mark.parametrize(

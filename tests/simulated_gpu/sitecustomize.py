@@ -7,10 +7,8 @@ import sys
 
 
 def install():
-    if "_reprobundle_probe.warm.server" in sys.modules:
-        install_until_hidden()
-    elif os.environ.get("CUDA_VISIBLE_DEVICES") != "-1":
-        plug_in()
+    if os.environ.get("CUDA_VISIBLE_DEVICES") != "-1":
+        (install_until_hidden if "_reprobundle_probe.warm.server" in sys.modules else plug_in)()
 
 
 def plug_in():

@@ -29,6 +29,7 @@ from reprobundle.diagnosis.runs.audit import Audit
 from reprobundle.diagnosis.runs.endings import non_numeric_failure
 from reprobundle.diagnosis.runs.setup import EAGER, Setup
 from reprobundle.diagnosis.state import DiagnosisState
+from reprobundle.probe.base.operator_names import is_higher_order
 
 # A fault may lie between graphs that are each right, so a larger gap is still held against random rounding.
 _LARGEST_GAP_THAT_GRAPHS_CLEAR = 0.05
@@ -90,7 +91,7 @@ def _examine(state: DiagnosisState, audit: Audit, graphs: GraphAudit) -> Reason 
         accused = accuse_graph(state, audit.setup, graphs.culprit)
         is_cured = isinstance(accused, WrongGraph) and accused.cure is not None
         # A graph that Dynamo got wrong may contradict its own inputs, and each later stage then makes its own of it.
-        return accused if is_cured else _wrong_trace(state, audit.setup) or accused
+        return accused if is_cured else _wrong_trace(audit.setup, _dynamo_against_eager(state, audit.setup)) or accused
     if graphs.eager_is_wrong:
         return None
     reason = _compiled_against_eager(state, audit, graphs)
@@ -103,7 +104,7 @@ def _open_in_compiled_code(state: DiagnosisState, audit: Audit) -> Reason | None
     """Eager flex_attention ignores the blocks of a mask. Its reference obeys them, as the compiled kernel does."""
     setup = audit.setup
     for call in audit.main.observed("unspecified"):
-        if call.operator.startswith("higher_order.") and not compare(setup.run(EAGER), setup.run()).agree:
+        if is_higher_order(call.operator) and not compare(setup.run(EAGER), setup.run()).agree:
             replaced = optional_run(setup, Change("replace", call.operator))
             if replaced and state.compare(replaced, setup.run()).agree:
                 return OpenInCompiledCode(call=call)
@@ -128,7 +129,7 @@ def _compiled_against_eager(state: DiagnosisState, audit: Audit, graphs: GraphAu
     is_cleared = graphs.all_right and by_dynamo is not None and by_dynamo.agree
     if is_cleared and not draws and comparison.gap <= _LARGEST_GAP_THAT_GRAPHS_CLEAR:
         return SoundGraphs(place=place, calls=graphs.right)
-    if in_dynamo := _wrong_trace(state, setup):
+    if in_dynamo := _wrong_trace(setup, by_dynamo):
         return in_dynamo
     wrong = beyond_rounding(setup, eager, comparison)
     if wrong is None:
@@ -143,8 +144,7 @@ def _dynamo_against_eager(state: DiagnosisState, setup: Setup) -> Comparison | N
     return state.compare(eager, traced) if traced and traced.finished and eager.finished else None
 
 
-def _wrong_trace(state: DiagnosisState, setup: Setup) -> Reason | None:
-    comparison = _dynamo_against_eager(state, setup)
+def _wrong_trace(setup: Setup, comparison: Comparison | None) -> Reason | None:
     difference = (
         None if comparison is None or comparison.agree else beyond_rounding(setup, setup.run(EAGER), comparison)
     )

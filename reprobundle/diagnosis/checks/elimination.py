@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from reprobundle.bundle.contents import Recording
 from reprobundle.bundle.model.runs import Change
 from reprobundle.diagnosis.checks.candidates import Candidate
+from reprobundle.diagnosis.checks.pasting import expect_pasted_form
 from reprobundle.diagnosis.comparing.results import Comparison, Difference
 from reprobundle.diagnosis.reasons.differences import Hazard
 from reprobundle.diagnosis.runs.endings import kernel_refused_by_deterministic_mode
@@ -35,9 +36,9 @@ class Explanation:
 
 
 def explain(state: DiagnosisState, candidates: list[Candidate], try_rounding: bool) -> Explanation:
-    _expect_each_left_out(state, candidates)  # now, since `_workable` may wait for a run and seldom changes one
+    expect_each_left_out(state, candidates)  # now, since `_workable` may wait for a run and seldom changes one
     made = [_workable(state, each) for each in candidates]
-    _expect_each_left_out(state, made)
+    expect_each_left_out(state, made)
     remainder = _compare_with(state, made)
     if remainder.agree:
         return _minimal(state, made, remainder)
@@ -85,9 +86,11 @@ def _expect(state: DiagnosisState, chosen: list[Candidate], rounding: Change | N
         setup.expect(*_changes_in(setup, chosen, rounding))
 
 
-def _expect_each_left_out(state: DiagnosisState, candidates: list[Candidate]) -> None:
+def expect_each_left_out(state: DiagnosisState, candidates: list[Candidate]) -> None:
     for left_out in (None, *reversed(candidates)):
         _expect(state, [each for each in candidates if each is not left_out])
+    if len(candidates) == 1:
+        expect_pasted_form(state, candidates[0].change)
 
 
 def _clearly_matters(candidate: Candidate, left: Comparison, remainder: Comparison) -> bool:

@@ -19,6 +19,7 @@ def run_reference(state: DiagnosisState) -> None:
     reference.expect()
     if state.first_runs[subject].finished:
         subject.expect(instrument="audit")
+        reference.expect(instrument="audit")
     state.first_runs[reference] = _first_run(state, reference)
     state.compare(*state.plain_runs())
 
@@ -32,6 +33,7 @@ def _first_run(state: DiagnosisState, setup: Setup) -> Recording:
     claimed = setup.run(_CLAIM_GPU)
     if not (claimed.results or claimed.finished > run.finished):
         return run
+    setup.cancel("audit")
     setup.settings.add(_CLAIM_GPU)
     state.caveats.append(Note.GPU_CLAIMED)
     return claimed

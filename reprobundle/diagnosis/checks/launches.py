@@ -7,11 +7,12 @@ from reprobundle.diagnosis.comparing.results import Comparison
 from reprobundle.diagnosis.reasons.launches import VaryingLaunch
 from reprobundle.diagnosis.runs.store import NotRunError
 from reprobundle.diagnosis.state import DiagnosisState
+from reprobundle.probe.base.operator_names import is_launch
 
 
 def varying_launch(state: DiagnosisState, spread: Comparison) -> VaryingLaunch | None:
     subject, varying = state.subject, state.audits[state.subject].main.observed("varies")
-    launches = [call for call in varying if call.operator.startswith("triton.")]
+    launches = [call for call in varying if is_launch(call.operator)]
     if not launches or state.suspects:
         return None
     changes = [Change("replace", operator) for operator in dict.fromkeys(call.operator for call in launches)]

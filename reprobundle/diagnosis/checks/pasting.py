@@ -35,6 +35,11 @@ def find_workaround(state: DiagnosisState) -> None:
                 state.workaround = [_PASTED_FORMS[change]]
 
 
+def expect_pasted_form(state: DiagnosisState, change: Change) -> None:
+    if change in _PASTED_FORMS:
+        as_the_user_runs_it(state.subject).expect(_PASTED_FORMS[change])
+
+
 def _remedy_for(lead: Reason) -> Change | None:
     if isinstance(lead, WrongKernel):
         return lead.workaround

@@ -14,25 +14,44 @@ from reprobundle.diagnosis.reasons.obstacles import MayHideFault, Unexplained
 from reprobundle.diagnosis.state import DiagnosisState
 
 
-def examine_twins(state: DiagnosisState) -> None:
-    """Even a difference that has an innocent explanation is looked into, since that may cover a fault as well."""
+def may_have_wrong_twin(state: DiagnosisState) -> bool:
     reference, subject = state.pair
-    audited = state.audits[subject].main
-    if (reference.device, subject.device) != ("cpu", "gpu") or state.suspects or not audited.observed("no_cpu_path"):
-        return
-    if state.measure(*state.plain_runs()).agree:
-        return
-    # The twins need equal weights, and the operators around a kernel should add no error of their own.
-    changes = [Change("same_draws")] if any(call.device == "gpu" for call in audited.observed("random")) else []
-    narrow = audited.observed("low_precision")
-    if any(call.reason == "tf32" for call in narrow):
-        changes.append(Change("no_tf32"))
-    found = _wrong_twins(state, changes, [])
+    is_held = bool(state.audits[subject].main.observed("no_cpu_path"))
+    if (reference.device, subject.device) != ("cpu", "gpu") or state.suspects or not is_held:
+        return False
+    return not state.measure(*state.plain_runs()).agree
+
+
+def expect_twins(state: DiagnosisState) -> None:
+    state.subject.expect(*_levelling(state), instrument="twins")
+
+
+def examine_twins(state: DiagnosisState) -> None:
+    """Before any innocent explanation is looked for, since that may cover a fault as well."""
+    if may_have_wrong_twin(state):
+        _accuse(state, _wrong_twins(state, []))
+
+
+def examine_twins_in_float32(state: DiagnosisState) -> None:
+    """A small fault is lost in 16-bit rounding, and is still what float32 fails to remove."""
     is_unexplained = any(isinstance(each, Unexplained) for each in state.reasons)
-    if not found and is_unexplained and any(call.reason == "sixteen_bits" for call in narrow):
-        # A small fault is lost in 16-bit rounding, and is still what float32 fails to remove.
-        found = _wrong_twins(state, changes, [Change("float32")])
-    for call in found[:1]:
+    is_narrow = any(
+        call.reason == "sixteen_bits" for call in state.audits[state.subject].main.observed("low_precision")
+    )
+    if is_unexplained and is_narrow and may_have_wrong_twin(state):
+        _accuse(state, _wrong_twins(state, [Change("float32")]))
+
+
+def _levelling(state: DiagnosisState) -> list[Change]:
+    """The twins need equal weights, and the operators around a kernel should add no error of their own."""
+    audited = state.audits[state.subject].main
+    draws = any(call.device == "gpu" for call in audited.observed("random"))
+    has_tf32 = any(call.reason == "tf32" for call in audited.observed("low_precision"))
+    return [*[Change("same_draws")] * draws, *[Change("no_tf32")] * has_tf32]
+
+
+def _accuse(state: DiagnosisState, wrong: list[Observation]) -> None:
+    for call in wrong[:1]:
         state.reasons = [each for each in state.reasons if not isinstance(each, Unexplained | MayHideFault)]
         if call.fault:
             state.add(WrongKernel(call=call, fault=call.fault, effect=None, borne_out_by=None, workaround=None))
@@ -40,8 +59,8 @@ def examine_twins(state: DiagnosisState) -> None:
             state.add(ClaimedKernel(call=call))
 
 
-def _wrong_twins(state: DiagnosisState, on_gpu: list[Change], on_both: list[Change]) -> list[Observation]:
-    recorded = state.subject.run(*on_gpu, *on_both, instrument="twins")
+def _wrong_twins(state: DiagnosisState, on_both: list[Change]) -> list[Observation]:
+    recorded = state.subject.run(*_levelling(state), *on_both, instrument="twins")
     kept = recorded.observed("no_cpu_path")
     calls = [_handed(call.evidence, recorded) for call in kept if call.evidence]
     return state.pair.reference.run_given(calls, *on_both, instrument="twins").observed("wrong") if kept else []

@@ -7,6 +7,7 @@ from reprobundle.diagnosis.switches.project_tables import AMD_TRITON_PASSES
 from reprobundle.diagnosis.switches.torch_table import without_expandable_segments
 from reprobundle.jobs import tuning
 from reprobundle.probe.base.booleans import state_of
+from reprobundle.probe.base.operator_names import is_launch
 from reprobundle.probe.base.switches import MATMUL, WORKAROUNDS
 
 # These send an operator to other kernels than the ones that the switches choose among.
@@ -14,7 +15,7 @@ _OPT_INS = {tuning.SWITCH_VARIABLE: MATMUL, "TORCH_ROCM_FA_PREFER_CK": ("attenti
 
 
 def switches_for(operator: str, backend: str, variables: Mapping[str, str]) -> list[Change]:
-    if operator.startswith("triton."):
+    if is_launch(operator):
         return [Change("variable", each) for each in AMD_TRITON_PASSES] if backend == "rocm" else []
     named = [
         Change("switch", name)

@@ -12,6 +12,11 @@ from reprobundle.diagnosis.runs.store import UNSCREENED, RunStore
 EAGER = Change("eager")
 
 
+def plain_on_cpu(*changes: Change) -> tuple[Experiment, Experiment]:
+    """The CPU's run with these changes is one of two, since beside a GPU it runs a compiled script in eager mode."""
+    return Experiment("cpu", changes), Experiment("cpu", tuple(sorted({*changes, EAGER})))
+
+
 @dataclass(eq=False)
 class Setup:
     """A way to run the script: a device, an environment, and settings that hold in every one of its runs."""
@@ -37,13 +42,17 @@ class Setup:
         """Say that this run will probably be needed, so that it can go side by side with others."""
         self.store.expect(self._experiment(changes, instrument, repeat, 0))
 
+    def cancel(self, instrument: Instrument) -> None:
+        self.store.cancel(self._experiment((), instrument, 0, 0))
+
     def run_given(self, calls: list[dict[str, Any]], *changes: Change, instrument: Instrument) -> Recording:
         """A run whose instrument works on calls that another run made."""
         self.store.hand_over(self._experiment(changes, instrument, 0, 0), calls)
         return self.run(*changes, instrument=instrument)
 
-    def has_run(self) -> bool:
-        return any(each.run.experiment.device == self.device for each in self.store.recordings)
+    def has_run(self, instrument: Instrument | None = None) -> bool:
+        made = (each.run.experiment for each in self.store.recordings)
+        return any(each.device == self.device and instrument in (None, each.instrument) for each in made)
 
     def _experiment(
         self, changes: tuple[Change, ...], instrument: Instrument, repeat: int, seed_offset: int

@@ -30,6 +30,9 @@ class Executor(Protocol):
     def expect(self, experiments: Iterable[Experiment]) -> None:
         """Start these early if there is room, since they will probably be asked for."""
 
+    def cancel(self, experiment: Experiment) -> None:
+        """It was expected, and will not be asked for after all."""
+
     def hand_over(self, experiment: Experiment, calls: list[dict[str, Any]]) -> None:
         """That experiment's probe is to get these calls of another run, as `Plan.suspects`."""
 
@@ -77,6 +80,11 @@ class RunStore:
         if self._execute and self.can_execute(experiment.device) and experiment not in self._known:
             self._wanted[experiment] = None
             self._execute.expect([experiment])
+
+    def cancel(self, experiment: Experiment) -> None:
+        if self._execute and experiment in self._wanted and experiment not in self._known:
+            del self._wanted[experiment]
+            self._execute.cancel(experiment)
 
     def hand_over(self, experiment: Experiment, calls: list[dict[str, Any]]) -> None:
         if self._execute:

@@ -149,7 +149,7 @@ def after_import(name: str, callback: Callable[[Any], None]) -> None:
     elif _held and _held.is_ahead(name):
         _held.add(name, callback)
     elif getattr(sys.modules[name].__spec__, "_initializing", False):
-        _after_loading(sys.modules[name].__spec__, callback)
+        after_loading(sys.modules[name].__spec__, callback)
     else:
         callback(sys.modules[name])
 
@@ -194,13 +194,17 @@ def import_callbacks_held(order: Mapping[str, int]) -> Iterator[HeldCallbacks]:
         _held = None
 
 
-def _after_loading(spec: Any, callback: Callable[[Any], None]) -> None:
-    """The module that first imports torch has defined nothing yet. Python marks its spec when it is done."""
+def after_loading(spec: Any, callback: Callable[[Any], None]) -> None:
+    """For a module that is loading, or about to. Python marks its spec when it is done."""
+    usual = type(spec)
 
-    class Watched(type(spec)):  # type: ignore[misc]
+    class Watched(usual):  # type: ignore[misc,valid-type]
         def __setattr__(self, name: str, value: Any) -> None:
+            has_ended = name == "_initializing" and not value
             super().__setattr__(name, value)
-            if name == "_initializing" and not value and self.name in sys.modules:
+            if has_ended and type(self) is Watched:
+                self.__class__ = usual
+            if has_ended and self.name in sys.modules:
                 callback(sys.modules[self.name])
 
     spec.__class__ = Watched

@@ -95,7 +95,7 @@ def download_at(path: str) -> str | None:
 
 # Reading a frame's code raises an event for every audit hook, so frames are first told apart by their module's file.
 @functools.lru_cache(maxsize=1 << 16)
-def _is_probe_module(file: Any) -> bool:
+def is_probe_module(file: Any) -> bool:
     return isinstance(file, str) and file.startswith(PROBE_FOLDER)
 
 
@@ -108,7 +108,7 @@ def frames(frame: FrameType | None = None) -> Iterator[FrameType]:
     """The stack from the inside out, without the probe's own frames."""
     frame = frame or sys._getframe()
     while frame is not None:
-        if not _is_probe_module(frame.f_globals.get("__file__")):
+        if not is_probe_module(frame.f_globals.get("__file__")):
             yield frame
         frame = frame.f_back
 
@@ -122,7 +122,10 @@ def calling_package() -> str:
 
 
 def is_standard(frame: FrameType) -> bool:
-    file = frame.f_code.co_filename
+    return is_standard_file(frame.f_code.co_filename)
+
+
+def is_standard_file(file: str) -> bool:
     return file.startswith("<frozen") or (is_within(file, _STANDARD_LIBRARY) and "-packages/" not in slashed(file))
 
 

@@ -46,10 +46,6 @@ class Backend:
             return self.backend
         return str(getattr(self.backend, "__name__", type(self.backend).__name__))
 
-    @property
-    def uses_gpu_graphs(self) -> bool:
-        return bool(self.options.get(_GPU_GRAPHS))
-
     def without_gpu_graphs(self) -> Backend:
         """A graph that is called once gains nothing from them, and they share their memory with the script's."""
         return replace(self, options={name: value for name, value in self.options.items() if name != _GPU_GRAPHS})

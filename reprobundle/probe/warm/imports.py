@@ -22,13 +22,19 @@ from ..base.log import Log
 from ..base.plan import Plan
 from ..files.programs import PYTHON
 from ..process import launch, own_settings
+from ..process.survey_handshake import HIDDEN_GPUS
 from ..system import this_process
 from ..system.paths import holds_no_files, is_within
+from ..system.signals import status_of_wait
+from .namespaces import Namespaces
+from .protocol import SAW_GPU, LateImport
 from .references import References
 
 REFUSED = 3  # the exit status of a trial that failed
 USES_DEFAULT_DTYPE = "get_default_dtype"
+GPU_QUESTIONS = ("is_available", "device_count")
 _MOST_RANDOM_WORDS = 1000
+_NO_ANSWER = 255
 _IMPORTER = "<opening imports>"
 _NATIVE_NAME = re.compile(r"<method '(\w+)' of 'torch\.|<built-in method torch\.(?:\w+\.)*(\w+)>")
 
@@ -68,6 +74,8 @@ class Imports:
         self.first_variables = dict(os.environ)
         self.entropy_taken: list[int] = []  # in bits, by NumPy's generators
         self.random_words = 0  # of 32 bits, taken from Python's generator
+        self.saw_gpu = False
+        self._gpus: int | None = None
         self._random = random.Random(plan.seed)
         self._entropy_given: list[int] = []
         self._plan = plan
@@ -95,8 +103,28 @@ class Imports:
         gc.disable()
         gc.freeze()
 
-    def make(self, statement: str, is_late: bool) -> None:
+    def make(self, statement: str, late: LateImport | None = None) -> None:
         """It returns only if all went well."""
+        if not late:
+            self._make(statement)
+            return
+        namespaces, printed, draws = Namespaces(), self.output[1], (self.random_words, len(self.entropy_taken))
+        called_before, self.called = self.called, set()
+        self._make(statement)
+        # The script's earlier lines, and the runs that never come to this import, must find things as they were.
+        if self.sets_a_switch or self.output[1] != printed or namespaces.are_patched_from_outside():
+            _refuse()
+        drew = draws != (self.random_words, len(self.entropy_taken))
+        if (drew or USES_DEFAULT_DTYPE in self.called) and not late.is_pristine:
+            _refuse()
+        self.called |= called_before
+        self.late_variables = set(self.variables)
+
+    @property
+    def sets_a_switch(self) -> bool:
+        return any(isinstance(each, str) and each.startswith("_set_") for each in self.called)
+
+    def _make(self, statement: str) -> None:
         files = {stream: os.path.join(self._plan.out, str(stream)) for stream in self.output}
         for file in files.values():
             os.truncate(file, 0)
@@ -119,16 +147,12 @@ class Imports:
         for stream, file in files.items():
             with open(file, "rb") as source:
                 self.output[stream] += source.read()
-        if is_late:
-            self.late_variables = set(self.variables)
         drew = not self._follow_draws() or self._numpy_state() != self._numpy_start or self._keeps_a_generator()
         names_the_script = any(_IMPORTER.encode() in text for text in self.output.values())
         if drew or names_the_script or sys.path[0] != self.cwd or os.getcwd() != self.cwd:
             _refuse()
-        if (
-            open_descriptors() != descriptors or not this_process.is_alone_after_a_fork()
-        ):  # as after a look at the GPU, which starts its driver
-            _refuse()
+        if open_descriptors() != descriptors or not this_process.is_alone_after_a_fork():
+            _refuse()  # as after a close look at the GPU, which starts its driver
 
     def _follow_draws(self) -> bool:
         """Libraries draw identifiers, and a run skips as many numbers. False if one has seeded the generator."""
@@ -197,8 +221,31 @@ class Imports:
                     _refuse()
                 return func(*args, **(kwargs or {}))  # such as torchvision's, which tells its version of CUDA
 
+        self._watches.enter_context(self._leaving_the_driver_alone(torch))
         self._watches.enter_context(NoComputing())
         self._watches.enter_context(self._noting_calls())
+
+    @contextlib.contextmanager
+    def _leaving_the_driver_alone(self, torch: Any) -> Iterator[None]:
+        """Many libraries ask whether there is a GPU. That starts its driver, which no fork can use, so a fork asks."""
+        count_gpus = getattr(torch._C, "_cuda_getDeviceCount", None)
+
+        def count_in_a_fork() -> int:
+            if self._gpus is None:
+                was_watching, self._is_watching = self._is_watching, False
+                self._gpus, self._is_watching = _answer_of_a_fork(count_gpus), was_watching
+            return self._gpus
+
+        if count_gpus:
+            torch._C._cuda_getDeviceCount = count_in_a_fork
+        yield
+        questions = [getattr(torch.cuda, name) for name in GPU_QUESTIONS]
+        if any(getattr(each, "__code__", None) in self.called and each() for each in questions):
+            self.saw_gpu = True
+            self.variables.update(HIDDEN_GPUS)
+            open(os.path.join(self.scratch, SAW_GPU), "w").close()
+        if count_gpus:
+            torch._C._cuda_getDeviceCount = count_gpus
 
     @contextlib.contextmanager
     def _noting_calls(self) -> Iterator[None]:
@@ -279,6 +326,18 @@ class _Arguments(list):  # type: ignore[type-arg]
 def open_descriptors() -> set[int]:
     listed = map(int, os.listdir("/proc/self/fd"))  # one of these is the listing's own
     return {number for number in listed if os.path.lexists(f"/proc/self/fd/{number}")}
+
+
+def _answer_of_a_fork(question: Any) -> int:
+    """A small number. If the fork fails, the import is left to the runs."""
+    child = os.fork()
+    if not child:
+        try:
+            os._exit(min(question(), _NO_ANSWER))
+        finally:
+            os._exit(_NO_ANSWER)
+    answer = status_of_wait(os.waitpid(child, 0)[1])
+    return answer if 0 <= answer < _NO_ANSWER else _refuse()
 
 
 def _is_bytecode_folder(path: str) -> bool:

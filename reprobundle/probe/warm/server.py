@@ -21,7 +21,7 @@ from ..system import confine, this_process
 from ..system.descendants import Descendants, adopt_orphans
 from ..system.signals import status_of_wait
 from .imports import REFUSED, Imports, open_descriptors
-from .protocol import LONGEST_MESSAGE, REFUSALS, REQUEST, RETREATED, STARTED, UNFIT, Request
+from .protocol import LONGEST_MESSAGE, REFUSALS, REQUEST, RETREATED, STARTED, UNFIT, LateImport, Request
 from .start import WarmStart
 
 assert sys.platform == "linux"
@@ -56,7 +56,12 @@ class _Server:
                 os._exit(REFUSED)
             message, descriptors = self._receive()
             if "statement" in message:
-                self._try(message["statement"], message["is_late"])
+                self._try(message["statement"], None)
+                continue
+            if "late" in message:
+                late = LateImport(*message["late"])
+                if "torch" in sys.modules and late.module not in sys.modules:
+                    self._try(f"__import__({late.module!r})", late)
                 continue
             if "torch" not in sys.modules:
                 os._exit(0)
@@ -84,8 +89,8 @@ class _Server:
             descriptors.frombytes(numbers)
         return json.loads(data), list(descriptors)
 
-    def _try(self, statement: str, is_late: bool) -> None:
-        if self._has_stopped or (is_late and "torch" not in sys.modules):
+    def _try(self, statement: str, late: LateImport | None) -> None:
+        if self._has_stopped:
             return
         child = os.fork()
         if child:
@@ -98,7 +103,7 @@ class _Server:
         os.close(self._retire)
         self._retired, self._retire = os.pipe()
         self._is_indexed, modules = False, len(sys.modules)
-        self._imports.make(statement, is_late)
+        self._imports.make(statement, late)
         if len(sys.modules) == modules:
             os._exit(_NOTHING_NEW)
 

@@ -19,7 +19,7 @@ from ..process import launch
 from ..system import signals, this_process
 from ..system.files import TEMPORARY_VARIABLES
 from ..system.paths import is_within
-from .imports import USES_DEFAULT_DTYPE, Imports
+from .imports import GPU_QUESTIONS, USES_DEFAULT_DTYPE, Imports
 from .protocol import OTHER_VARIABLES, RETREATED, UNFIT, Request
 
 # Each run has its own value, and what a library has kept of it is exchanged.
@@ -80,6 +80,9 @@ class WarmStart:
         # What does not suit one experiment's changes may still suit the other runs.
         self._answer_if_unfit = UNFIT if plan.changes else RETREATED
         torch = self._order["torch"]
+        if not (self._imports.saw_gpu or plan.ranks):  # the stand-ins of a run on the CPU tell a library the same
+            questions = (getattr(sys.modules["torch.cuda"], name) for name in GPU_QUESTIONS)
+            self._imports.called -= {getattr(inspect.unwrap(each), "__code__", None) for each in questions}
         with self._cold_on_error(), hooks.import_callbacks_held(self._order) as held:
             with self._exchanging(held, after_torch=False):
                 yield
@@ -88,8 +91,7 @@ class WarmStart:
                 with self._exchanging(held, after_torch=True):
                     held.call_up_to(last)
         # An import would have undone this run's change of a switch, or has kept the old one.
-        sets_a_switch = any(isinstance(each, str) and each.startswith("_set_") for each in self._imports.called)
-        self._require(not (plan.changes and sets_a_switch))
+        self._require(not (plan.changes and self._imports.sets_a_switch))
         self._require(not (plan.has("float64") and USES_DEFAULT_DTYPE in self._imports.called))
 
     @contextlib.contextmanager
@@ -135,8 +137,7 @@ class WarmStart:
         code = getattr(function, "__code__", None)
         if code is None:
             return getattr(function, "__name__", "") in self._imports.called
-        is_standard = is_within(code.co_filename, os.path.dirname(os.__file__)) and "-packages/" not in code.co_filename
-        return code in self._imports.called and not (is_standard or code.co_filename.startswith("<frozen"))
+        return code in self._imports.called and not places.is_standard_file(code.co_filename)
 
     def begin(self, plan: Plan, move: Callable[[str], str]) -> None:
         """Just before the script's first line. `move` gives the place that this run has for a path."""

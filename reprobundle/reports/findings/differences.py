@@ -17,6 +17,7 @@ from reprobundle.diagnosis.reasons.differences import (
     Unseeded,
     UnsetMemory,
 )
+from reprobundle.probe.base.operator_names import is_launch
 from reprobundle.reports.experiments import describe_changes
 from reprobundle.reports.findings.phrases import (
     Text,
@@ -97,7 +98,7 @@ def _(reason: ProvedHazard) -> Text:
     (summary, advice), cure = _HAZARDS[reason.hazard], reason.cure
     if reason.hazard is Hazard.OPEN_CHOICE and reason.call.operator.startswith(("aten.topk.", "aten.sort.")):
         advice = "Use torch.sort(..., stable=True), which orders equal values in the same way on every device."
-    if reason.hazard is Hazard.TF32 and reason.call.operator.startswith("triton."):
+    if reason.hazard is Hazard.TF32 and is_launch(reason.call.operator):
         advice = 'Not a bug. For full float32, pass input_precision="ieee" to tl.dot, or set TRITON_F32_DEFAULT=ieee.'
     figures = finite(gap_without=cure.without.gap, gap_with=cure.remainder.gap)
     return Text(

@@ -10,7 +10,7 @@ from typing import Literal
 from reprobundle.bundle.model.base import DeviceType
 from reprobundle.bundle.model.manifest import Manifest
 from reprobundle.bundle.model.runs import Change, Experiment, Run, UserTests
-from reprobundle.diagnosis.runs.setup import EAGER
+from reprobundle.diagnosis.runs.setup import plain_on_cpu
 from reprobundle.reports.experiments import describe_ending
 from reprobundle.reports.issue.report import Report
 from reprobundle.reports.issue.trials import run_in_words
@@ -92,8 +92,7 @@ def plain_runs(manifest: Manifest) -> list[Run]:
     # One run with a claimed GPU was only a try. More mean that the script does not run on the CPU without.
     claimed = sum(claim in experiment.changes for experiment in runs) > 1
     changes = (claim,) if claimed else ()
-    # Beside a GPU, the CPU runs a compiled script in eager mode.
-    on_cpu = [each for each in (Experiment("cpu", changes), Experiment("cpu", (*changes, EAGER))) if each in runs]
+    on_cpu = [each for each in plain_on_cpu(*changes) if each in runs]
     return [runs[each] for each in (*on_cpu[:1], Experiment("gpu")) if each in runs]
 
 

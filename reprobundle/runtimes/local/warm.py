@@ -77,10 +77,10 @@ class WarmProcess:
         self._folder = ending.enter_context(scratch_folder())
         self._control, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
         self._has_failed = False
-        self._asked: set[str] = set()
+        self._asked: set[object] = set()
         # Whatever a library keeps of these names is found by them, and exchanged for a run's own.
         scratch = self._folder / secrets.token_hex(6)
-        cwd = scratch / f"{scratch.name}-cwd"
+        cwd, self._saw_gpu = scratch / f"{scratch.name}-cwd", scratch / protocol.SAW_GPU
         for folder in (cwd, scratch / "tmp", caches):
             folder.mkdir(parents=True, exist_ok=True)
         writable = [str(self._folder), str(caches)]
@@ -103,11 +103,16 @@ class WarmProcess:
     def is_alive(self) -> bool:
         return not self._has_failed and self._guardian.poll() is None
 
-    def ask_to_import(self, statements: Sequence[str], is_late: bool) -> None:
-        for statement in statements:
-            if statement not in self._asked:
-                self._asked.add(statement)
-                self._send({"statement": statement, "is_late": is_late}, [])
+    @property
+    def saw_gpu(self) -> bool:
+        return self._saw_gpu.exists()
+
+    def ask_to_import(self, statements: Sequence[str], late: Sequence[protocol.LateImport]) -> None:
+        for kind, imports in (("statement", statements), ("late", late)):
+            for each in imports:
+                if each not in self._asked:
+                    self._asked.add(each)
+                    self._send({kind: each}, [])
 
     @contextlib.contextmanager
     def scratch_folder(self) -> Iterator[Path]:
@@ -157,7 +162,7 @@ class WarmProcesses(contextlib.ExitStack):
 
     def __init__(self) -> None:
         super().__init__()
-        self.late_imports: list[str] = []  # modules that the first run loaded, and that torch would load again
+        self.late_imports: list[protocol.LateImport] = []  # as the first run listed them
         self._processes: dict[object, WarmProcess] = {}
         self._lock = threading.Lock()
         self._parent = self.enter_context(ThreadPoolExecutor(1))  # the threads that ask may end sooner
@@ -171,8 +176,7 @@ class WarmProcesses(contextlib.ExitStack):
         with self._lock:
             if key not in self._processes:
                 self._processes[key] = self._parent.submit(WarmProcess, python, variables, caches, seed, self).result()
-            self._processes[key].ask_to_import(imports, is_late=False)
-            self._processes[key].ask_to_import([f"import {name}" for name in self.late_imports], is_late=True)
+            self._processes[key].ask_to_import(imports, self.late_imports)
             return self._processes[key]
 
 

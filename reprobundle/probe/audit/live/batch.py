@@ -19,7 +19,7 @@ from .screen import undisturbed
 
 _MOST_CALLS = 512
 # The copies of the waiting calls may take this much memory. On a CPU, more would only push them out of its caches.
-_MOST_BYTES_ON_CPU, _MOST_BYTES_ON_GPU, _SHARE_OF_GPU = 1 << 23, 1 << 29, 1 / 64
+_MOST_BYTES_ON_CPU, _MOST_BYTES_ON_GPU, _SHARE_OF_GPU = 1 << 23, 1 << 31, 1 / 64
 
 
 class Waiting(NamedTuple):
@@ -66,7 +66,7 @@ class Batch:
     def add(
         self, plan: CallPlan, key: Hashable, context: Context, stream: int, inputs: Copies, outputs: Outputs
     ) -> None:
-        kept = {name: tensor.clone() for name, tensor in outputs.items()}
+        kept = {name: outputs[name].clone() for name in plan.kept_outputs}
         small: list[Comparison] = []
         large: list[Errors] | None = []
         try:

@@ -7,6 +7,7 @@ may be read long after the script has overwritten or freed its tensors.
 from __future__ import annotations
 
 import functools
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import torch
@@ -47,6 +48,7 @@ class CallPlan:
         self.operator, self.architecture = operator, call.architecture
         self.device = device_of(arguments)
         self._floats, self._is_product = screens_in(call), is_product(call)
+        self.kept_outputs = tuple(call.outputs)
         self._dtypes = {name: call.outputs[name].dtype for name in compared}
         self._layouts = [_Layout(each.dtype, each.shape, each.stride()) for each in tensors_in(arguments)]
         holders = {name: list(tensors_in(value)) for name, value in wide.items()}
@@ -60,7 +62,8 @@ class CallPlan:
         self._given_options = {name: arguments[name] for name in self._options}
         # A product takes another route anyway, and laying a transposed weight out afresh is slow.
         self._format = torch.preserve_format if self._is_product else torch.contiguous_format
-        self.bytes = sum(8 * each.numel() for each in tensors_in([wide, call.outputs]))
+        self.bytes = sum(each.element_size() * each.numel() for each in tensors_in(wide))
+        self.bytes += sum(8 * each.numel() for each in call.outputs.values())
         self.is_relaxed = functools.partial(is_relaxed, operator.rule.tf32_family, call.architecture, call.narrowest)
         self.tolerate(Tolerance({}))
 
@@ -99,6 +102,8 @@ class CallPlan:
 
 def plan_for(call: Call, compared: tuple[str, ...], most_bytes: int) -> CallPlan | None:
     """From a call that the screen has cleared in one piece. None if such calls must be settled one by one."""
+    if call.operator.rule.is_attention:  # its other outputs are workspaces, some of them on the host
+        call = replace(call, outputs={name: call.outputs[name] for name in compared})
     if not _can_wait(call) or sum(8 * each.numel() for each in tensors_in([call.arguments, call.outputs])) > most_bytes:
         return None
     wide = widened(call, floats=screens_in(call))
@@ -125,7 +130,8 @@ def _can_wait(call: Call) -> bool:
         return False
     inputs, device = list(tensors_in(arguments)), device_of(arguments)
     # A wrong index can bring the GPU down, and with it the errors that are still unread, so all are read before.
-    if operator.kind is not Kind.ELEMENTWISE and any(_is_integer(each) and each.numel() for each in inputs):
+    indices = [each for each in inputs if _is_integer(each) and each.numel() and not _is_seed(call, each)]
+    if indices and operator.kind is not Kind.ELEMENTWISE:
         return False
     outputs = list(call.outputs.values())
     stays = all(each.device == device for each in (*outputs, *(each for each in inputs if each.dim())))
@@ -138,6 +144,12 @@ def _is_mixed_list(value: Any) -> bool:
 
 def _is_integer(tensor: Tensor) -> bool:
     return not is_inexact(tensor.dtype) and tensor.dtype != torch.bool
+
+
+def _is_seed(call: Call, tensor: Tensor) -> bool:
+    """Attention's backward pass is given the state of the generator, even with no dropout."""
+    seeds = (call.arguments.get(name) for name in ("philox_seed", "philox_offset"))
+    return any(tensor is each for each in seeds)
 
 
 def _is_exact_copy(wide: Tensor, tensor: Tensor) -> bool:

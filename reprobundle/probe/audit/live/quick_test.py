@@ -140,11 +140,12 @@ def _errors(
         sizes.nan_to_num_(0.0, 0.0, 0.0)
     relative, floor, bound = _rounding(actual.dtype)
     if test.share:
-        sizes = sizes.float() if sizes.dtype in HALF_TYPES else sizes
         typical = _typical(test, sizes, dims) if scale is None else _mean(_sample(scale, dims).abs(), dims)
         least = typical.mul_(share / relative).add_(floor)
         # An allowance that had overflowed would let anything pass.
-        error.div_(sizes.add_(least.nan_to_num_(floor, floor) if test.by_row else least))
+        least = least.nan_to_num_(floor, floor) if test.by_row else least
+        # Expanded, it decides the dtype of the sum.
+        error.div_(sizes + least.expand_as(sizes) if sizes.dtype in HALF_TYPES else sizes.add_(least))
     else:
         error.div_(sizes.add_(floor))
     if error.is_cuda or error.is_complex():
@@ -170,7 +171,7 @@ def _rounding(dtype: torch.dtype) -> tuple[float, float, float]:
 
 def _typical(test: QuickTest, sizes: Tensor, dims: tuple[int, int] | None) -> Tensor:
     overall = _mean(_sample(sizes, dims), dims)
-    return sizes.mean(-1, keepdim=True) + overall if test.by_row else overall
+    return sizes.mean(-1, keepdim=True, dtype=overall.dtype) + overall if test.by_row else overall
 
 
 def _sample(values: Tensor, dims: tuple[int, int] | None) -> Tensor:
@@ -182,4 +183,5 @@ def _sample(values: Tensor, dims: tuple[int, int] | None) -> Tensor:
 
 def _mean(sizes: Tensor, dims: tuple[int, int] | None) -> Tensor:
     clamped = sizes.clamp(max=_LARGEST_TYPICAL)
-    return clamped.mean(dims, keepdim=True) if dims else clamped.mean()
+    dtype = torch.float32 if sizes.dtype in HALF_TYPES else sizes.dtype
+    return clamped.mean(dims, keepdim=True, dtype=dtype) if dims else clamped.mean(dtype=dtype)

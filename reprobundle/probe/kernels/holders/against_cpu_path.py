@@ -132,7 +132,6 @@ class AgainstCpuPath:
         return None
 
     def _holds_a_fault(self, running: Pass) -> bool:
-        self._ledger.catch_up()
         return self._ledger.gross_faults > running.faults_before
 
     def _is_replaced(self, work: Work, name: str) -> bool:

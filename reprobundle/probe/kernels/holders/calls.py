@@ -10,6 +10,7 @@ import torch
 
 from ...base import switches
 from ...base.hooks import Function, instruments_off, wrap
+from ...base.operator_names import is_holder, is_launch
 from ...base.places import script_place
 from ...ops.dispatch_modes import records_a_graph, works_on_shapes_only
 from ...ops.operators import Operator
@@ -32,7 +33,7 @@ __tracebackhide__ = True  # pytest shows the script's frames, not these
 
 def install(context: KernelContext) -> None:
     plan = context.plan
-    replaces = any(name.startswith(("module.", "function.", "triton.")) for name in plan.targets("replace"))
+    replaces = any(is_holder(name) or is_launch(name) for name in plan.targets("replace"))
     if plan.instrument == "twins" or (plan.side == "gpu" and (plan.instrument == "audit" or replaces)):
         Holders(context).install()
 

@@ -17,6 +17,7 @@ from typing import Any, Callable, Container, Iterator
 
 import torch
 
+from ...base.operator_names import is_of_torch
 from ...base.places import PROBE_FOLDER, is_user_file, package_of
 from ...ops.dispatch_modes import EagerMode, restore_view_bits
 from ...ops.operators import Operator, describe
@@ -83,7 +84,7 @@ class Confinement(EagerMode):
         operator = describe(func)
         arguments = operator.bind(args, kwargs)
         devices = [*(each.device for each in tensors_in(arguments)), torch.device(arguments.get("device") or "cpu")]
-        if not _is_of_torch(operator.full_name) or any(each.type not in ("cpu", "meta") for each in devices):
+        if not _is_safe_on_cpu(operator.full_name) or any(each.type not in ("cpu", "meta") for each in devices):
             self._refuse(NO_PATH)
         if operator.is_random(arguments):
             self._refuse(_DRAWS)
@@ -128,7 +129,7 @@ class Confinement(EagerMode):
         elif module == "torch._ops" and code.co_name == "__call__":
             # One kernel may be registered for all devices, and the dispatch mode is then never told of the call.
             called = frame.f_locals.get("self")
-            if not _is_of_torch(str(called)):
+            if not _is_safe_on_cpu(str(called)):
                 self._refuse(NO_PATH)
         elif code.co_name in ("forward", "_call_impl") and id(frame.f_locals.get("self")) in self._originals:
             self._refuse("it cannot be copied")
@@ -189,8 +190,8 @@ def _restorer(value: Any) -> Callable[[], None] | None:
     return reset
 
 
-def _is_of_torch(operator: str) -> bool:
-    return operator.startswith(("aten.", "prims.", "prim.", "profiler."))
+def _is_safe_on_cpu(operator: str) -> bool:
+    return is_of_torch(operator) or operator.startswith(("prim.", "profiler."))
 
 
 class _Muted:

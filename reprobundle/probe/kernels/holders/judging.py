@@ -217,7 +217,7 @@ class _Trial:
     def _fault(self, name: str, excess: torch.Tensor) -> Fault:
         given = self._given[name]
         actual = given.values.float() if given.values.dtype in FLOAT8_TYPES else given.values
-        fault = fault_at(name, excess > 1, self._reference[name], actual, excess)
+        fault = fault_at(name, excess > 1, self._reference[name].to(actual.dtype), actual, excess)
         if actual.shape != given.shape:
             flat, index = fault.index[0] * SAMPLE_STEP % math.prod(given.shape), []
             for size in reversed(given.shape):

@@ -17,6 +17,19 @@ declare("*convolution* conv_tbc", OperatorRule(Kind.PRODUCTS), unless="*relu*")
 declare("convolution_backward", OperatorRule(added_by_image="1", forward_arguments=lambda grad: {"bias": None}))
 
 
+def _backward_by_products(grad: Tensor, input: Tensor, weight: Tensor, *settings: Any) -> Any:
+    """PyTorch's own kernel shares nothing with cuDNN, whose float64 ones take many times as long."""
+    _, stride, padding, dilation, transposed, _, groups, wanted = settings
+    is_ordinary = weight.dim() == 4 and not transposed and groups == 1 and set(dilation) == {1}
+    if not (is_ordinary and input.is_cuda and input.dtype == torch.float64 and weight[0, 0].numel() > 1):
+        return aten.convolution_backward.default(grad, input, weight, *settings)
+    stride, padding = ([each[0], each[-1]] for each in (stride, padding))
+    return aten._slow_conv2d_backward.output_mask(grad, input, weight, weight.shape[2:], stride, padding, wanted)
+
+
+declare("aten.convolution_backward.default", OperatorRule(screen_reference=_backward_by_products))
+
+
 @stands_for(
     "cudnn_convolution",
     "cudnn_convolution_transpose",
