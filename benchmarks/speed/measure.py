@@ -2,16 +2,18 @@
 
     python benchmarks/speed/measure.py [ROW ...]
 
-With no row it measures all that this machine can. `quick` and `server` need models from the hub, and every other row
-but `start` and `watch` needs a GPU. Run it on an idle machine.
+With no row it measures all that this machine can. `quick` and `server` need models from the hub.
+Run it on an idle machine.
 """
 
 import argparse
 import contextlib
+import functools
 import http.client
 import json
 import os
 import re
+import shlex
 import signal
 import socket
 import statistics
@@ -21,6 +23,8 @@ import tempfile
 import time
 from collections.abc import Iterator
 from pathlib import Path
+
+import psutil
 
 HERE = Path(__file__).resolve().parent
 REPOSITORY = HERE.parent.parent
@@ -68,15 +72,15 @@ def medians(commands: list[tuple[object, ...]], rounds: int) -> list[float]:
     return [statistics.median(column) for column in zip(*times, strict=True)]
 
 
-def bare_steps(model: str, steps: int, hashed: int = 0) -> dict:
-    return json.loads(python(HERE / "steps.py", model, steps, hashed)[1])
+def bare_steps(model: str, *steps: int) -> dict:
+    return json.loads(python(HERE / "steps.py", model, *steps)[1])
 
 
-def audited_steps(model: str, steps: int, full: bool = False, limit: float | None = None) -> dict | None:
+def audited_steps(model: str, *steps: int, full: bool = False, limit: float | None = None) -> dict | None:
     """None if it outlasts `limit`."""
     changes = [["unscreened", ""]] * full
     plan = Plan(
-        "run", script="steps.py", arguments=[model, str(steps)], side="gpu", instrument="audit", changes=changes
+        "run", script="steps.py", arguments=[model, *map(str, steps)], side="gpu", instrument="audit", changes=changes
     )
     with HostRuntime(sys.executable).execute(Job(plan, limit, HERE)) as outcome:
         if outcome.timed_out:
@@ -93,13 +97,14 @@ def later(run: dict, steps: str = "seconds") -> float:
 
 def audit(options: argparse.Namespace) -> None:
     for model in options.models:
-        bare, audited = bare_steps(model, 10, STEPS), audited_steps(model, STEPS)
+        bare, audited = bare_steps(model, 10, STEPS), audited_steps(model, STEPS, 0)
         first = audited["seconds"][0]
         print(
             f"audit {model}: a later step {later(bare):.3f} s bare, {later(audited):.2f} s audited, "
             f"{later(audited) / later(bare):.1f} times; hashes {later(bare, 'hashed') / later(bare):.1f} times. "
             f"The first step {bare['seconds'][0]:.2f} s bare, {first:.2f} s audited, "
-            f"{first / bare['seconds'][0]:.1f} times"
+            f"{first / bare['seconds'][0]:.1f} times. "
+            f"The GPU's kernels alone take {audited['kernels'] / later(bare):.1f} times a bare step"
         )
 
 
@@ -125,7 +130,7 @@ def layers(options: argparse.Namespace) -> None:
 
 def simple(options: argparse.Namespace) -> None:
     for model in options.models:
-        bare, audited = later(bare_steps(model, 10)), audited_steps(model, 1, True, options.limit)
+        bare, audited = later(bare_steps(model, 10)), audited_steps(model, 1, full=True, limit=options.limit)
         seconds = audited and audited["seconds"][0]
         cost = f"{seconds:.0f} s, {seconds / bare:,.0f} times" if seconds else f"not done in {options.limit:.0f} s"
         print(f"full audit {model}: {cost}; a bare step takes {bare:.3f} s")
@@ -163,9 +168,51 @@ def capture(options: argparse.Namespace) -> None:
         print(f"capture {script.stem}: {bare:.1f} s bare, {seconds:.1f} s, {seconds / bare:.1f} times; {verdict}")
 
 
-def eight_billion(options: argparse.Namespace) -> None:
-    seconds, verdict = captured(REPOSITORY / "benchmarks/field/large_llama_reply.py", options.keep)
-    print(f"8b: a verdict in {seconds:.0f} s; {verdict}")
+def field_case(name: str, options: argparse.Namespace) -> None:
+    script = REPOSITORY / f"benchmarks/field/{name}.py"
+    (bare, _), (seconds, verdict) = python(script), captured(script, options.keep)
+    print(f"{name}: {bare:.1f} s bare, a verdict in {seconds:.0f} s; {verdict}")
+
+
+def on_cpu(options: argparse.Namespace) -> None:
+    script = options.keep / "sampled_dialogue_reply.py"
+    script.write_text((REPOSITORY / "benchmarks/cases" / script.name).read_text().replace('"cuda:0"', '"cpu"'))
+    bare, ours = medians([(script,), (*COMMAND, "capture", "-o", script.with_suffix(".zip"), script)], 5)
+    print(f"capture {script.stem} on the CPU: {bare:.2f} s bare, {ours:.2f} s, {ours / bare:.2f} times")
+
+
+def cost_of(*arguments: object) -> tuple[float, float]:
+    """A capture's seconds, and the most memory that all of its processes held together."""
+    started, peak = time.perf_counter(), 0
+    command = [sys.executable, *COMMAND, "capture", "--yes", *map(str, arguments)]
+    with psutil.Popen(command, env=variables(), stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL) as process:
+        while process.poll() is None:
+            with contextlib.suppress(psutil.NoSuchProcess):
+                peak = max(peak, sum(each.memory_full_info().pss for each in (process, *process.children(True))))
+            time.sleep(0.25)
+    if process.returncode:
+        sys.exit(f"{arguments} failed")
+    return time.perf_counter() - started, peak / GB
+
+
+def growth(options: argparse.Namespace) -> None:
+    def requests(count: int) -> tuple[object, ...]:
+        client = shlex.join([sys.executable, str(HERE / "growing.py"), "requests", str(count)])
+        return "--client", client, REPOSITORY / "benchmarks/field/chat_server.py", "--port", 0
+
+    def ranks(count: int) -> tuple[object, ...]:
+        return "-m", "torch.distributed.run", "--standalone", "--nproc-per-node", count, HERE / "growing.py", "steps", 5
+
+    for what, few, arguments in (
+        ("steps", 100, lambda count: (HERE / "growing.py", "steps", count)),
+        ("requests", 20, requests),
+        ("ranks", 2, ranks),
+    ):
+        small, large = (cost_of("-o", options.keep / "growth.zip", *arguments(count)) for count in (few, 10 * few))
+        print(
+            f"growth from {few} to {10 * few} {what}: {small[0]:.0f} s to {large[0]:.0f} s, "
+            f"{small[1]:.2f} GB to {large[1]:.2f} GB"
+        )
 
 
 def quick(options: argparse.Namespace) -> None:
@@ -256,8 +303,16 @@ def start(options: argparse.Namespace) -> None:
         print(f"replay --no-exec {name}: {ours:.2f} s, {ours / bare:.2f} times the {bare:.2f} s of importing torch")
 
 
-ON_GPU = {"audit": audit, "layers": layers, "memory": memory, "capture": capture, "8b": eight_billion, "simple": simple}
-ANYWHERE = {"start": start, "quick": quick, "server": server, "watch": watch}
+ON_GPU = {
+    "audit": audit,
+    "layers": layers,
+    "memory": memory,
+    "capture": capture,
+    "gru": functools.partial(field_case, "gru_sequence_gradient"),
+    "8b": functools.partial(field_case, "large_llama_reply"),
+    "simple": simple,
+}
+ANYWHERE = {"start": start, "quick": quick, "cpu": on_cpu, "growth": growth, "server": server, "watch": watch}
 
 
 def main() -> None:

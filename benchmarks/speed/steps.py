@@ -1,6 +1,8 @@
 """Repeat one model's step, and print each repeat's seconds and the peak memory as JSON.
 
 python steps.py gpt2|llama|resnet REPEATS [MORE REPEATS, WITH HASHES]
+
+With the third argument, even if it is 0, one last step is profiled.
 """
 
 import contextlib
@@ -70,6 +72,14 @@ def timed(step, around=contextlib.nullcontext):
     return now() - started
 
 
+def kernel_seconds(step):
+    """For how long the GPU is at work. No saving in Python can bring a step below this."""
+    with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CUDA]) as profile:
+        timed(step)
+    events = profile.profiler.kineto_results.events()
+    return sum(each.duration_ns() for each in events if each.device_type() == torch.autograd.DeviceType.CUDA) / 1e9
+
+
 if __name__ == "__main__":
     name, repeats, hashed = (*sys.argv[1:], 0)[:3]
     torch.manual_seed(0)
@@ -80,5 +90,6 @@ if __name__ == "__main__":
         "host": resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024,
         "gpu": torch.cuda.max_memory_allocated() if DEVICE == "cuda" else 0,
         "hashed": [timed(step, hashing) for _ in range(int(hashed))],
+        "kernels": kernel_seconds(step) if DEVICE == "cuda" and len(sys.argv) > 3 else None,
     }
     print(json.dumps(figures))
