@@ -11,15 +11,17 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-sys.path.insert(0, str(Path(__file__).resolve().parent.parent))
+REPOSITORY = str(Path(__file__).resolve().parent.parent)
+sys.path.insert(0, REPOSITORY)
 
-from reprobundle.bundle.contents import Bundle, Recording
-from reprobundle.bundle.read import open_bundle
-from reprobundle.bundle.write import write_bundle
+from reprobundle.bundle.contents import Bundle, Recording  # noqa: E402
+from reprobundle.bundle.read import open_bundle  # noqa: E402
+from reprobundle.bundle.write import write_bundle  # noqa: E402
 
 
 def slimmed(recording: Recording) -> Recording:
-    run, observations = replace(recording.run, settings=[]), []
+    stderr = recording.run.stderr.replace(REPOSITORY, "")  # a traceback may pass through the probe
+    run, observations = replace(recording.run, settings=[], stderr=stderr), []
     if run.audit:
         for seen in run.audit.observations:
             observations.append(replace(seen, scripts=[], evidence=seen.evidence if seen.kind == "wrong" else None))

@@ -49,7 +49,7 @@ class Warming:
             while not is_over.wait(_SECONDS_BETWEEN_LOOKS):
                 self._learn_late_imports(shared)
                 busy_cores = 1 if (shared / DONE).exists() else 2  # the survey takes one
-                cpu_needs_its_own = bool(warm and warm.saw_gpu) and self._is_parallel
+                cpu_needs_its_own = bool(warm and warm.saw_gpu) and has_more_cores_than(busy_cores + 1)
                 wanted = self.processes.late_imports, cpu_needs_its_own
                 if self._is_wanted and has_more_cores_than(busy_cores) and asked_for != wanted:
                     asked_for, warm = wanted, warm_up("gpu")

@@ -39,7 +39,7 @@ class Runs:
         def refuse(experiment):
             raise NotRunError(experiment)
 
-        refuse.expect = lambda experiments: None
+        refuse.expect = refuse.cancel = lambda experiments: None
         return verdict_from(self.manifest, RunStore(self.runs.values(), refuse if live else None, ("gpu",) * live))
 
 
@@ -84,6 +84,13 @@ def test_dynamo_is_blamed_if_it_changes_the_results_alone(runs, observations):
     runs.add(runs.wrong, DYNAMO, observations=[replace(seen(stage="dynamo", is_reused=True), fault=None)])
     lead = runs.verdict().findings[0]
     assert (lead.cause, lead.operator, lead.figures["stage"]) == ("compiler", "aten.sum.default", "dynamo")
+
+
+def test_dynamo_is_not_blamed_for_graphs_that_draw(runs):
+    runs.add(runs.wrong, observations=[replace(seen("random"), fault=None, miscompile=None)])
+    runs.add(runs.wrong, Change("eager_draws"))
+    runs.add(runs.wrong, DYNAMO)
+    assert runs.verdict().findings[0].reason == "other_draws"
 
 
 def test_right_graphs_do_not_clear_a_large_difference(runs):

@@ -102,7 +102,7 @@ def test_a_kernel_outside_aten_is_named_by_its_runs_and_only_claimed_without_its
 
 @pytest.mark.parametrize(
     "bundle",
-    sorted({*RECORDED.rglob("*.zip")} - {*UNTRACED, CPU_CUT_OFF, WHOLE_RUNS_ONLY, *OF_OTHER_KERNELS}),
+    sorted({*RECORDED.glob("*.zip"), *RECORDED.glob("format2/*.zip")} - {*UNTRACED, CPU_CUT_OFF, WHOLE_RUNS_ONLY}),
     ids=lambda path: path.stem,
 )
 def test_the_expected_cause_is_reached_again(tmp_path, bundle):

@@ -94,6 +94,6 @@ def _audit(setup: Setup, plain: Recording) -> Audit:
         with contextlib.suppress(NotRunError):
             full = setup.run(UNSCREENED, instrument="audit")
             audit = Audit(setup, plain, full) if full.finished else audit
-    if any(call.reason == "dropout" for call in audit.main.observed("unaudited")):
+    if audit.draws_inside_kernels:
         audit.further.append(setup.run(NO_DROPOUT, instrument="audit"))
     return audit

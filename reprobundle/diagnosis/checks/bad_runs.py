@@ -1,6 +1,7 @@
 """Find a run of the script as written that is visibly bad."""
 
 from reprobundle.bundle.contents import Recording
+from reprobundle.bundle.model.verdict import DEFECTS
 from reprobundle.diagnosis.reasons.symptoms import (
     CheckUnusable,
     PassesUserTests,
@@ -17,7 +18,7 @@ from reprobundle.diagnosis.symptoms import (
 )
 
 # A fault that shows in a third of the runs escapes this many with a chance of under 1%.
-_RUNS_TO_MEET_A_FAULT, _RUNS_OF_A_SLOW_SCRIPT, _SLOW_SECONDS = 12, 3, 30
+_RUNS_TO_MEET_A_FAULT, _FEW_RUNS, _SLOW_SECONDS = 12, 3, 30
 
 
 def find_symptom(state: DiagnosisState) -> None:
@@ -25,7 +26,8 @@ def find_symptom(state: DiagnosisState) -> None:
     setup, first = as_the_user_runs_it(state.subject), state.first_runs[state.subject]
     audited = state.audits[state.subject].runs if state.subject in state.audits else []
     expected = first.run.user_tests or any(_symptom_in(state, each) for each in audited if each.finished)
-    wanted = _RUNS_TO_MEET_A_FAULT if first.run.seconds < _SLOW_SECONDS else _RUNS_OF_A_SLOW_SCRIPT
+    is_settled = state.has(*DEFECTS) and not first.run.user_tests  # a symptom could then add only a workaround
+    wanted = _FEW_RUNS if is_settled or first.run.seconds >= _SLOW_SECONDS else _RUNS_TO_MEET_A_FAULT
     runs = plain_runs(setup, AS_WRITTEN)
     while not (unusable := _unusable_check(first, [*runs, *audited])):
         state.symptom = next(filter(None, (_symptom_in(state, each) for each in runs)), None)

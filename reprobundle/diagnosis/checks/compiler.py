@@ -11,7 +11,7 @@ from reprobundle.diagnosis.checks.compiled_graphs import (
     optional_run,
 )
 from reprobundle.diagnosis.checks.random_rounding import beyond_rounding
-from reprobundle.diagnosis.comparing.results import Comparison, compare
+from reprobundle.diagnosis.comparing.results import Comparison, Difference, compare
 from reprobundle.diagnosis.reasons.base import Reason
 from reprobundle.diagnosis.reasons.caveats import Note
 from reprobundle.diagnosis.reasons.compiler import (
@@ -25,9 +25,10 @@ from reprobundle.diagnosis.reasons.compiler import (
     WrongTrace,
 )
 from reprobundle.diagnosis.reasons.differences import CompiledDraws, CompiledRounding
-from reprobundle.diagnosis.runs.audit import Audit
+from reprobundle.diagnosis.runs.audit import NO_DROPOUT, Audit
 from reprobundle.diagnosis.runs.endings import non_numeric_failure
 from reprobundle.diagnosis.runs.setup import EAGER, Setup
+from reprobundle.diagnosis.runs.store import NotRunError
 from reprobundle.diagnosis.state import DiagnosisState
 from reprobundle.probe.base.operator_names import is_higher_order
 
@@ -89,9 +90,10 @@ def _examine(state: DiagnosisState, audit: Audit, graphs: GraphAudit) -> Reason 
         return left_open
     if graphs.culprit:
         accused = accuse_graph(state, audit.setup, graphs.culprit)
-        is_cured = isinstance(accused, WrongGraph) and accused.cure is not None
+        if graphs.draws or (isinstance(accused, WrongGraph) and accused.cure is not None):
+            return accused
         # A graph that Dynamo got wrong may contradict its own inputs, and each later stage then makes its own of it.
-        return accused if is_cured else _wrong_trace(audit.setup, _dynamo_against_eager(state, audit.setup)) or accused
+        return _wrong_trace(audit.setup, _dynamo_against_eager(state, audit.setup)) or accused
     if graphs.eager_is_wrong:
         return None
     reason = _compiled_against_eager(state, audit, graphs)
@@ -125,12 +127,15 @@ def _compiled_against_eager(state: DiagnosisState, audit: Audit, graphs: GraphAu
         comparison = state.compare(eager, setup.run(Change("eager_draws")))
         if comparison.agree:
             return CompiledDraws(place=place)
+        if audit.draws_inside_kernels and NO_DROPOUT not in setup.settings:
+            return _without_fused_dropout(state, audit, graphs, comparison.differences[0])
     by_dynamo = _dynamo_against_eager(state, setup)
     is_cleared = graphs.all_right and by_dynamo is not None and by_dynamo.agree
     if is_cleared and not draws and comparison.gap <= _LARGEST_GAP_THAT_GRAPHS_CLEAR:
         return SoundGraphs(place=place, calls=graphs.right)
     if in_dynamo := _wrong_trace(setup, by_dynamo):
-        return in_dynamo
+        # Libraries take other paths while they are traced, and those may draw more numbers or fewer.
+        return OtherDraws(place=in_dynamo.place, difference=in_dynamo.difference) if graphs.draws else in_dynamo
     wrong = beyond_rounding(setup, eager, comparison)
     if wrong is None:
         return CompiledRounding(place=place)
@@ -139,12 +144,27 @@ def _compiled_against_eager(state: DiagnosisState, audit: Audit, graphs: GraphAu
     return WrongCompiler(side=setup.device, place=wrong.place, setup=setup, difference=wrong)
 
 
+def _without_fused_dropout(state: DiagnosisState, audit: Audit, graphs: GraphAudit, difference: Difference) -> Reason:
+    """Compiled code may be given another attention kernel, and each draws its mask in its own way."""
+    undropped = replace(audit.setup, settings=audit.setup.settings | {NO_DROPOUT})
+    try:
+        reason = _compiled_against_eager(state, replace(audit, setup=undropped), graphs)
+        is_comparable = undropped.run().finished and undropped.run(EAGER).finished
+    except NotRunError:
+        is_comparable = False
+    if not is_comparable:
+        return OtherDraws(place=difference.place, difference=difference)
+    if reason and reason.cause in ("compiler", "inconclusive"):
+        return reason
+    return CompiledDraws(place=difference.place, in_attention=True)
+
+
 def _dynamo_against_eager(state: DiagnosisState, setup: Setup) -> Comparison | None:
     eager, traced = setup.run(EAGER), optional_run(setup, DYNAMO_ALONE)
     return state.compare(eager, traced) if traced and traced.finished and eager.finished else None
 
 
-def _wrong_trace(setup: Setup, comparison: Comparison | None) -> Reason | None:
+def _wrong_trace(setup: Setup, comparison: Comparison | None) -> WrongTrace | None:
     difference = (
         None if comparison is None or comparison.agree else beyond_rounding(setup, setup.run(EAGER), comparison)
     )

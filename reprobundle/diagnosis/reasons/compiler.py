@@ -57,7 +57,7 @@ class UnprovedGraph(Reason):
 
 @dataclass(frozen=True, kw_only=True)
 class OtherDraws(Reason):
-    """The graphs are right without their draws, and the results differ even with eager mode's generator."""
+    """No graph is wrong without its draws, and the results differ even with eager mode's generator."""
 
     difference: Difference
 

@@ -86,6 +86,7 @@ class Nondeterminism(Reason):
 class CompiledDraws(Reason):
     cause: Cause = "rng"
     confirmed: bool = True
+    in_attention: bool = False
 
 
 @dataclass(frozen=True, kw_only=True)

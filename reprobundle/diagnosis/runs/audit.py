@@ -43,6 +43,10 @@ class Audit:
         return bool(self.main.observed("random")) and "torch" not in self.plain.run.seeded
 
     @property
+    def draws_inside_kernels(self) -> bool:
+        return any(call.reason == "dropout" for call in self.main.observed("unaudited"))
+
+    @property
     def screened_calls(self) -> int:
         return self.main.run.audit.screened if self.main.run.audit else 0
 

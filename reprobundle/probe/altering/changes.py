@@ -132,10 +132,10 @@ def _no_fused_dropout() -> None:
         layer.dropout = 0.0
         return original(layer, *args, **kwargs)
 
-    _wrap_fused_dropout(attention, recurrent)
+    _wrap_fused_dropout(attention, recurrent, in_compiled_code=True)
 
 
-def _wrap_fused_dropout(attention: Function, recurrent: Function) -> None:
-    wrap(torch.nn.functional, "scaled_dot_product_attention", attention)
+def _wrap_fused_dropout(attention: Function, recurrent: Function, in_compiled_code: bool = False) -> None:
+    wrap(torch.nn.functional, "scaled_dot_product_attention", attention, in_compiled_code)
     for layer in (torch.nn.RNN, torch.nn.LSTM, torch.nn.GRU):
         wrap(layer, "forward", recurrent)

@@ -51,8 +51,11 @@ def is_traced() -> bool:
 _is_dynamo_compiling: Callable[[], bool] = bool
 
 
-def wrap(owner: Any, name: str, around: Function) -> None:
-    """Replace `owner.name` by `around(original, ...)`, if this version of the library has it."""
+def wrap(owner: Any, name: str, around: Function, in_compiled_code: bool = False) -> None:
+    """Replace `owner.name` by `around(original, ...)`, if this version of the library has it.
+
+    With `in_compiled_code`, torch.compile traces `around` too, which must then be plain enough for it.
+    """
     original = getattr(owner, name, None)
     if original is None:
         return
@@ -62,7 +65,7 @@ def wrap(owner: Any, name: str, around: Function) -> None:
         if _dynamo is None:
             return around(original, *args, **kwargs)
         if is_traced():
-            return original(*args, **kwargs)
+            return around(original, *args, **kwargs) if in_compiled_code else original(*args, **kwargs)
         tracer = _dynamo.set_eval_frame(None)
         try:
             return around(original, *args, **kwargs)

@@ -130,8 +130,8 @@ def _(reason: compiler.OtherDraws) -> Text:
     return Text(
         f"Compiled code with random draws gives other results: {describe_difference(reason.difference, _MODES)}.",
         "Turn dropout and sampling off, and capture again.",
-        "Every graph is right without its draws. With eager mode's generator the results still differ, as they do when "
-        "compiled code draws in another order or layout. The draws themselves could not be checked.",
+        "No graph was found wrong without its draws. With eager mode's generator the results still differ, as they do "
+        "when compiled code draws in another order or layout. The draws themselves could not be checked.",
     )
 
 

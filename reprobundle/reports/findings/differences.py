@@ -150,6 +150,12 @@ def _(reason: Nondeterminism) -> Text:
 
 @text_of.register
 def _(reason: CompiledDraws) -> Text:
+    if reason.in_attention:
+        return Text(
+            "Compiled code draws different random numbers from eager code, in attention's dropout too.",
+            "Not a bug. To compare the two, turn dropout off.",
+            "With no dropout in attention, and with eager mode's generator, they differ by no more than rounding.",
+        )
     return Text(
         "Compiled code draws different random numbers from eager code.",
         "Not a bug. To compare the two, set torch._inductor.config.fallback_random = True.",
