@@ -61,3 +61,17 @@ def test_anything_less_proves_nothing(otherwise):
 def test_a_missing_attention_kernel_is_no_symptom_for_float32_to_cure():
     ending = Ending("exception", "RuntimeError", "No available kernel. Aborting execution.")
     assert non_numeric_failure(recording("gpu", 1.0, ending)) is Failure.NOT_IMPLEMENTED
+
+
+@pytest.mark.parametrize(
+    ("types", "failure"),
+    [
+        ("(float) and bias type (c10::BFloat16)", Failure.MIXED_DTYPES),
+        ("(torch.cuda.FloatTensor) and weight type (torch.cuda.HalfTensor)", Failure.MIXED_DTYPES),
+        ("(torch.FloatTensor) and weight type (torch.cuda.FloatTensor)", Failure.WRONG_DEVICE),
+        ("(torch.cuda.FloatTensor) and weight type (torch.FloatTensor)", Failure.WRONG_DEVICE),
+    ],
+)
+def test_a_convolutions_mismatch_is_of_devices_only_if_it_names_two(types, failure):
+    ending = Ending("exception", "RuntimeError", f"Input type {types} should be the same")
+    assert non_numeric_failure(recording("gpu", 1.0, ending)) is failure

@@ -115,8 +115,9 @@ def test_dropout_inside_kernels_can_be_turned_off_and_other_dropout_stays(probe)
         layers = [kind(8, 8, 2, dropout=0.5) for kind in (nn.RNN, nn.LSTM, nn.GRU)]
         calls = [lambda: attend(x, x, x, None, 0.5), lambda: attend(x, x, x, dropout_p=0.5)]
         calls += [lambda layer=layer: layer(x)[0] for layer in layers]
-        calls.append(torch.compile(calls[1], backend="eager"))
+        by_its_name_in_graphs = lambda: torch._C._nn.scaled_dot_product_attention(x, x, x, dropout_p=0.5)
+        calls += [torch.compile(calls[1], backend="eager"), by_its_name_in_graphs]
         print([torch.equal(call(), call()) for call in (*calls, lambda: nn.functional.dropout(x))])
     """
-    assert probe(source, changes=[["no_dropout", ""]]).stdout == f"{[True] * 6 + [False]}\n"
-    assert probe(source).stdout == f"{[False] * 7}\n"
+    assert probe(source, changes=[["no_dropout", ""]]).stdout == f"{[True] * 7 + [False]}\n"
+    assert probe(source).stdout == f"{[False] * 8}\n"

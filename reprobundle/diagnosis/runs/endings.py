@@ -27,10 +27,12 @@ class Failure(enum.Enum):
 _PATTERNS = {
     Failure.OUT_OF_MEMORY: r"out of memory|OutOfMemory|MemoryError|ALLOC_FAILED|can't allocate memory|SIGKILL",
     Failure.WRONG_DEVICE: (
-        r"same device|two devices|should be the same|expected device|device type for generator|Tensor\.cpu\(\)"
+        r"same device|two devices|expected device|device type for generator|Tensor\.cpu\(\)"
         r"|should be either on cpu|but .* is on (cpu|cuda)|but got .* on (cpu|cuda)"
+        # A convolution words a wrong device and a wrong dtype alike.
+        r"|\(torch\.cuda\.\w+\) and \w+ type \((?!torch\.cuda)|\((?!torch\.cuda)[\w.]+\) and \w+ type \(torch\.cuda"
     ),
-    Failure.MIXED_DTYPES: r"same dtype|same scalar type|expected scalar type|[Ee]xpected .*dtype",
+    Failure.MIXED_DTYPES: r"same dtype|same scalar type|expected scalar type|[Ee]xpected .*dtype|should be the same",
     Failure.NO_COMPILER: r"InvalidCxxCompiler|TritonMissing|find C compiler|Python\.h",
     Failure.NOT_IMPLEMENTED: (
         r"NotImplementedError|not implemented|Could not run|No available kernel|No viable backend"

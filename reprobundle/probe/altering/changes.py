@@ -133,6 +133,8 @@ def _no_fused_dropout() -> None:
         return original(layer, *args, **kwargs)
 
     _wrap_fused_dropout(attention, recurrent, in_compiled_code=True)
+    if hasattr(torch._C._nn, "scaled_dot_product_attention"):  # the code of Dynamo's graphs calls it by this name
+        torch._C._nn.scaled_dot_product_attention = torch.nn.functional.scaled_dot_product_attention
 
 
 def _wrap_fused_dropout(attention: Function, recurrent: Function, in_compiled_code: bool = False) -> None:

@@ -95,7 +95,7 @@ class Auditor:
     def _run(self, operator: Operator, call_site: CallSite, execute: Callable[[], Any]) -> Any:
         audited, replaced = call_site.device == self._side, operator.full_name in self._replaced
         if not (audited or replaced):
-            if not self._rounds_exactly or operator.kind is Kind.EXACT:
+            if not self._rounds_exactly or operator.kind is Kind.EXACT or operator.is_random(call_site.arguments):
                 return execute()
             if call_site.device == "cpu" and _is_plain_formula(operator, call_site):
                 return self._run_rounded(operator, call_site.arguments, execute)
