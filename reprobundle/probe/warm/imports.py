@@ -330,6 +330,7 @@ def open_descriptors() -> set[int]:
 
 def _answer_of_a_fork(question: Any) -> int:
     """A small number. If the fork fails, the import is left to the runs."""
+    assert sys.platform == "linux"
     child = os.fork()
     if not child:
         try:

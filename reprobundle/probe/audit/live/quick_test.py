@@ -182,6 +182,5 @@ def _sample(values: Tensor, dims: tuple[int, int] | None) -> Tensor:
 
 
 def _mean(sizes: Tensor, dims: tuple[int, int] | None) -> Tensor:
-    clamped = sizes.clamp(max=_LARGEST_TYPICAL)
-    dtype = torch.float32 if sizes.dtype in HALF_TYPES else sizes.dtype
-    return clamped.mean(dims, keepdim=True, dtype=dtype) if dims else clamped.mean(dtype=dtype)
+    clamped = (sizes.float() if sizes.dtype in HALF_TYPES else sizes).clamp(max=_LARGEST_TYPICAL)
+    return clamped.mean(dims, keepdim=True) if dims else clamped.mean()
