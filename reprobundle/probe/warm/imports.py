@@ -330,14 +330,15 @@ def open_descriptors() -> set[int]:
 
 def _answer_of_a_fork(question: Any) -> int:
     """A small number. If the fork fails, the import is left to the runs."""
-    assert sys.platform == "linux"
-    child = os.fork()
-    if not child:
-        try:
-            os._exit(min(question(), _NO_ANSWER))
-        finally:
-            os._exit(_NO_ANSWER)
-    answer = status_of_wait(os.waitpid(child, 0)[1])
+    answer = _NO_ANSWER
+    if sys.platform == "linux":
+        child = os.fork()
+        if not child:
+            try:
+                os._exit(min(question(), _NO_ANSWER))
+            finally:
+                os._exit(_NO_ANSWER)
+        answer = status_of_wait(os.waitpid(child, 0)[1])
     return answer if 0 <= answer < _NO_ANSWER else _refuse()
 
 
