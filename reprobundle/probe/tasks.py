@@ -152,6 +152,8 @@ def _be_the_program(plan: Plan, log: Log, warm: WarmStart | None = None) -> None
     if warm:
         warm.begin(plan, move)
     launch.run_as_main(plan, log)
+    if warm:
+        warm.end()
 
 
 def _supervise(supervisor: Supervisor) -> None:

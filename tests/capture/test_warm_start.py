@@ -1,6 +1,7 @@
 """A later run that is forked from a warm process is the run that a cold start gives, and is kept in the same bounds."""
 
 import contextlib
+import gzip
 import json
 import os
 import signal
@@ -8,6 +9,7 @@ import subprocess
 import sys
 import textwrap
 import time
+import zipfile
 from pathlib import Path
 
 import psutil
@@ -247,6 +249,42 @@ def test_a_warm_run_has_the_results_and_events_of_a_cold_one(tmp_path, monkeypat
             assert (warm.status, warm.stderr) == (0, "holding is loaded\n")
             assert (warm.stdout[:4], warm.stdout.replace("warm", "cold")) == ("warm", cold.stdout)
             assert warm_events == cold_events
+
+
+ENDING = """
+    import atexit, ctypes, gzip, logging, os, threading, time, zipfile
+    import torch, holding
+    print("warm" if holding.LOADED_IN != os.getpid() else "cold")
+    WORD = "finalized"
+    class Noisy:
+        def __del__(self): print(WORD)
+    kept, plain, packed, archive = Noisy(), open("plain", "w"), gzip.open("packed", "wt"), zipfile.ZipFile("z", "w")
+    holding.held = open("held", "w")
+    for each in (plain, packed, holding.held):
+        each.write("unclosed")
+    archive.writestr("member", "unclosed")
+    atexit.register(print, "at exit")
+    threading.Timer(0.2, print, ["in a thread"]).start()
+    ctypes.CDLL(None).printf(b"native")
+"""
+
+
+@pytest.mark.slow
+def test_a_warm_run_ends_as_python_would_for_the_scripts_own_objects(tmp_path):
+    with lab_in(tmp_path, "landlock") as lab:
+        write(tmp_path, {"project/s.py": ENDING})
+        job = Job(Plan("run", script="s.py", root="."), 100, tmp_path / "project", may_start_warm=True)
+        with HostRuntime(sys.executable, caches=tmp_path / "caches", warm=lab.processes).execute(job) as outcome:
+            files = Path(outcome.root)
+            contents = [(files / name).read_bytes() for name in ("plain", "held")]
+            contents += [
+                gzip.decompress((files / "packed").read_bytes()),
+                zipfile.Path(files / "z", "member").read_bytes(),
+            ]
+    assert (outcome.status, contents) == (0, [b"unclosed"] * 4)
+    assert sorted(outcome.stdout.replace("native", "native\n").splitlines()) == [
+        *("at exit", "finalized", "in a thread", "native", "warm")
+    ]
 
 
 @pytest.mark.slow

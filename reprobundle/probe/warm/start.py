@@ -19,6 +19,7 @@ from ..process import launch
 from ..system import signals, this_process
 from ..system.files import TEMPORARY_VARIABLES
 from ..system.paths import is_within
+from .ending import end_quickly
 from .imports import GPU_QUESTIONS, USES_DEFAULT_DTYPE, Imports
 from .protocol import OTHER_VARIABLES, RETREATED, UNFIT, Request
 
@@ -146,6 +147,10 @@ class WarmStart:
             self._repeat_the_imports_effects(plan)
         if self._imports.late_variables:
             sys.addaudithook(self._on_event)
+
+    def end(self) -> None:
+        """Just after the script's last line. It may not return."""
+        end_quickly()
 
     def _check_surroundings(self, plan: Plan, move: Callable[[str], str]) -> None:
         imports = self._imports
