@@ -104,7 +104,8 @@ def audit(options: argparse.Namespace) -> None:
             f"{later(audited) / later(bare):.1f} times; hashes {later(bare, 'hashed') / later(bare):.1f} times. "
             f"The first step {bare['seconds'][0]:.2f} s bare, {first:.2f} s audited, "
             f"{first / bare['seconds'][0]:.1f} times. "
-            f"The GPU's kernels alone take {audited['kernels'] / later(bare):.1f} times a bare step"
+            f"The audit's kernels alone take {audited['kernels'] / later(bare):.1f} times a bare step, "
+            f"and a dispatch mode that does nothing {later(bare, 'passed') / later(bare):.1f} times"
         )
 
 

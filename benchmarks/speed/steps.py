@@ -13,6 +13,7 @@ import time
 
 import torch
 import transformers
+from torch.utils._python_dispatch import TorchDispatchMode
 
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
 
@@ -59,6 +60,13 @@ def hashing():
         yield
 
 
+class Passing(TorchDispatchMode):
+    """It only makes each call. Whatever looks at every operator from Python costs at least this."""
+
+    def __torch_dispatch__(self, func, types, args=(), kwargs=None):
+        return func(*args, **kwargs or {})
+
+
 def now():
     if DEVICE == "cuda":
         torch.cuda.synchronize()
@@ -90,6 +98,7 @@ if __name__ == "__main__":
         "host": resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024,
         "gpu": torch.cuda.max_memory_allocated() if DEVICE == "cuda" else 0,
         "hashed": [timed(step, hashing) for _ in range(int(hashed))],
+        "passed": [timed(step, Passing) for _ in range(int(hashed))],
         "kernels": kernel_seconds(step) if DEVICE == "cuda" and len(sys.argv) > 3 else None,
     }
     print(json.dumps(figures))

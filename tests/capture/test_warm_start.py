@@ -258,7 +258,8 @@ ENDING = """
     WORD = "finalized"
     class Noisy:
         def __del__(self): print(WORD)
-    kept, plain, packed, archive = Noisy(), open("plain", "w"), gzip.open("packed", "wt"), zipfile.ZipFile("z", "w")
+    kept, plain, packed = Noisy(), open("plain", "w"), gzip.open("packed", "wt")
+    archive = zipfile.ZipFile("z", "w")
     holding.held = open("held", "w")
     for each in (plain, packed, holding.held):
         each.write("unclosed")
