@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import gc
 import time
 from typing import Any, Callable
 
@@ -40,6 +41,8 @@ from .recording.results import ResultRecorder
 from .recording.streams import Streams
 
 _META = torch.device("meta")
+# The audit makes at least this many, and Python would search for garbage as much more often.
+_OBJECTS_FOR_ONE_OF_THE_SCRIPTS = 10
 # Each is one Python function for all devices.
 _FSDP_COPIES = ("fsdp.all_gather_copy_in.default", "fsdp.split_with_sizes_copy.default", "fsdp.chunk_cat.default")
 
@@ -50,6 +53,7 @@ def install(plan: Plan, log: Log, recorder: ResultRecorder) -> None:
         log.add_total("tally", functools.partial(interceptor.ledger.tally, plan.side))
     if plan.instrument == "audit":
         log.at_exit(interceptor.finish)  # before the tally
+        gc.set_threshold(_OBJECTS_FOR_ONE_OF_THE_SCRIPTS * gc.get_threshold()[0])
         wrap(torch.cuda, "set_stream", interceptor.before_unseen_work)
         wrap(torch.Tensor, "data_ptr", interceptor.before_unseen_work)
     launches.install(interceptor.kernels)

@@ -90,6 +90,13 @@ def test_some_calls_never_wait(make):
     assert plan_for(call, tuple(call.outputs), 1 << 20) is None
 
 
+def test_integers_that_are_only_values_wait():
+    tokens = torch.tensor([[5, 2**60 + 1]])
+    call = called(aten.cat.default, [tokens, tokens], 1)
+    plan = plan_for(call, ("0",), 1 << 20)
+    assert plan.reference(plan.copy_inputs(call.arguments).wide)[0]["0"].tolist() == [[5, 2**60 + 1] * 2]
+
+
 @pytest.mark.parametrize("dtype", [torch.float64, torch.float32, torch.bfloat16])
 def test_outputs_tested_together_get_what_each_gets_alone(dtype):
     torch.manual_seed(0)

@@ -10,6 +10,7 @@ import torch
 from ..base import switches
 from ..base.hooks import Function, after_import, wrap
 from ..base.plan import Plan
+from ..kernels.subclasses import share_wrapped_attention
 from ..kernels.triton import precision
 from . import redirect, widen
 
@@ -133,8 +134,7 @@ def _no_fused_dropout() -> None:
         return original(layer, *args, **kwargs)
 
     _wrap_fused_dropout(attention, recurrent, in_compiled_code=True)
-    if hasattr(torch._C._nn, "scaled_dot_product_attention"):  # the code of Dynamo's graphs calls it by this name
-        torch._C._nn.scaled_dot_product_attention = torch.nn.functional.scaled_dot_product_attention
+    share_wrapped_attention()
 
 
 def _wrap_fused_dropout(attention: Function, recurrent: Function, in_compiled_code: bool = False) -> None:

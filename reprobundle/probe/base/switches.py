@@ -7,7 +7,7 @@ import os
 import re
 import warnings
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Callable
 
 # Paths below `torch`. Functions are called.
 RECORDED = (
@@ -185,14 +185,18 @@ def _convolves_in_tf32(torch: Any) -> bool:
 
 
 def _tf32_switch(torch: Any, family: str) -> bool:
+    return _quickly(_read_tf32, torch, "cuda", family)
+
+
+def _quickly(reader: Callable[[Any, str], bool], torch: Any, backend: str, family: str) -> bool:
     """The audit asks at every product. Since torch 2.9, one quick call shows whether the answer can have changed."""
     precision = getattr(torch._C, "_get_fp32_precision_getter", None)
-    return _remembered_tf32(torch, family, precision("cuda", family)) if precision else _read_tf32(torch, family)
+    return _remembered(reader, torch, family, precision(backend, family)) if precision else reader(torch, family)
 
 
 @functools.lru_cache(maxsize=None)
-def _remembered_tf32(torch: Any, family: str, precision: str) -> bool:
-    return _read_tf32(torch, family)
+def _remembered(reader: Callable[[Any, str], bool], torch: Any, family: str, precision: str) -> bool:
+    return reader(torch, family)
 
 
 def _read_tf32(torch: Any, family: str) -> bool:
@@ -203,5 +207,9 @@ def _read_tf32(torch: Any, family: str) -> bool:
 
 def cpu_float32_is_relaxed(torch: Any, family: str) -> bool:
     """set_float32_matmul_precision also lets oneDNN use bfloat16, on processors that have it."""
+    return _quickly(_read_onednn, torch, "mkldnn", family)
+
+
+def _read_onednn(torch: Any, family: str) -> bool:
     paths = (f"backends.mkldnn.{family}.fp32_precision", *(["get_float32_matmul_precision"] * (family == "matmul")))
     return any(value in ("bf16", "tf32", "medium") for value in read(torch, paths).values())

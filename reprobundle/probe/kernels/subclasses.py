@@ -13,9 +13,13 @@ from ..ops.tensors import is_plain, tensors_in
 def install() -> None:
     """Call it after attention has been wrapped."""
     _allow_construction()
+    share_wrapped_attention()
+
+
+def share_wrapped_attention() -> None:
+    """A subclass is told of a call under the native name, and the code of Dynamo's graphs calls it by that."""
     name = "scaled_dot_product_attention"
     if hasattr(torch._C._nn, name):
-        # A subclass is told of a call under this name, and tells attention by comparing it with the public one.
         setattr(torch._C._nn, name, getattr(torch.nn.functional, name))
 
 

@@ -6,15 +6,16 @@ import sys
 import weakref
 from collections import OrderedDict
 from types import FrameType
-from typing import Any, Callable, Dict
+from typing import Any, Callable, Dict, NamedTuple
 
 import torch
 
-from ..base.places import is_library_module, place_of, script_line
+from ..base.places import Line, is_library_module, is_user_file, place_of, script_line
 
 Context = Dict[str, Any]
 _MOST_REMEMBERED = 50_000
 _MODULE_GLOBALS = vars(torch.nn.modules.module)
+_KEPT_AS = "<reprobundle>"
 _identity = object.__hash__  # as `id`, which raises an event for every audit hook
 _backward_node: Callable[[], Any] = getattr(torch._C, "_current_autograd_node", lambda: None)
 
@@ -23,12 +24,12 @@ def is_in_backward() -> bool:
     return _backward_node() is not None
 
 
-def _called_module(frames: list[FrameType]) -> torch.nn.Module | None:
-    for frame in frames:
-        if frame.f_code.co_name == "_call_impl":
-            module = frame.f_locals.get("self")
-            return module if isinstance(module, torch.nn.Module) else None
-    return None
+class _ModuleCall(NamedTuple):
+    """What holds for as long as it runs."""
+
+    line: Line  # the user's innermost, outside it
+    root: torch.nn.Module
+    path: str
 
 
 class Locator:
@@ -41,17 +42,8 @@ class Locator:
         node = _backward_node()
         if node is not None and hasattr(node, "_sequence_nr") and node._sequence_nr() in self._forward:
             return self._forward[node._sequence_nr()]
-        # Modules are read from the stack, because a forward hook would turn torch.nn's fused paths off.
-        frame: FrameType | None = sys._getframe(1)
-        in_module, of_others = [], None
-        while frame is not None:
-            names = frame.f_globals
-            if names is _MODULE_GLOBALS:
-                in_module.append(frame)
-            elif of_others is None and not is_library_module(names.get("__file__")):
-                of_others = frame
-            frame = frame.f_back
-        return {"place": place_of(script_line(of_others)), "module": self._module_path(in_module)}
+        line, call = self._outwards(sys._getframe(1))
+        return {"place": place_of(line or script_line()), "module": call and call.path}
 
     def remember(self) -> Context | None:
         """This call may have a backward one. Give its context, if that had to be found."""
@@ -65,10 +57,29 @@ class Locator:
         self._forward[number] = context = self.locate()
         return context
 
-    def _module_path(self, in_module: list[FrameType]) -> str | None:
-        inner, root = _called_module(in_module), _called_module(in_module[::-1])
-        if inner is None or root is None:
-            return None
+    def _outwards(self, frame: FrameType | None) -> tuple[Line, _ModuleCall | None]:
+        """Modules are read from the stack, because a forward hook would turn torch.nn's fused paths off."""
+        line = None
+        while frame is not None:
+            names = frame.f_globals
+            if names is _MODULE_GLOBALS:
+                if frame.f_code.co_name == "_call_impl" and (call := self._module_call_in(frame)):
+                    return line or call.line, call
+            elif not (line or is_library_module(names.get("__file__"))):
+                line = (file, frame.f_lineno) if is_user_file(file := frame.f_code.co_filename) else None
+            frame = frame.f_back
+        return line, None
+
+    def _module_call_in(self, frame: FrameType) -> _ModuleCall | None:
+        """It is kept in the frame. Holding the frame instead would keep the script's tensors alive."""
+        variables = frame.f_locals
+        if _KEPT_AS not in variables and isinstance(module := variables.get("self"), torch.nn.Module):
+            line, outer = self._outwards(frame.f_back)
+            root = outer.root if outer else module
+            variables[_KEPT_AS] = _ModuleCall(line, root, self._path(module, root))
+        return variables.get(_KEPT_AS)
+
+    def _path(self, inner: torch.nn.Module, root: torch.nn.Module) -> str:
         known = self._paths.get(_identity(root))
         if known is None or known[0]() is not root:
             known = weakref.ref(root), {_identity(module): name for name, module in root.named_modules()}

@@ -18,7 +18,7 @@ from ...ops.calls import CPU, Arguments, Outputs, copy_to, current_stream_id, de
 from ...ops.dispatch_modes import records_a_graph
 from ...ops.operators import Operator
 from ...ops.rules.rule import Kind
-from ...ops.tensors import is_expanded, is_inexact, is_plain, same_values, tensors_in
+from ...ops.tensors import is_inexact, is_plain, tensors_in
 from ...recording.foreign import extensions
 from ...recording.ledger import CallSite, Ledger
 from ...recording.results import ResultRecorder
@@ -31,27 +31,23 @@ from ..reference import evaluate
 from .batch import Batch, Waiting, most_bytes
 from .decisions import decision_in
 from .fault_reporter import FaultReporter
+from .overwriting import overwrite, run_rounded
 from .pieces import pieces_of
 from .plans import CallPlan, plan_for
-from .quick_test import Comparison, Tolerance, error_of, quick_test
+from .repeats import CALLS_REPEATED, Repeats
 from .schedule import MOST_SIGNATURES, Schedule, is_large_result, signature
 from .screen import Screen, undisturbed
 from .snapshot import (
     after_call,
-    clone_mutated_inputs,
-    identical,
     observe,
     observe_on_device,
     observed,
     observed_on_device,
-    run_again,
     why_unauditable,
 )
 from .trail import Trail
 from .worker import Worker
 
-_REPEATS = 2
-_CALLS_REPEATED = 3
 # After this many, a call of the same signature that fails the screen counts as one more hit. Marginal
 # faults are counted apart, and only a call that is marginal on its own device adds to them.
 _MOST_CONFIRMATIONS = 3
@@ -72,11 +68,11 @@ class Auditor:
         self._screens = not (plan.has("unscreened") or self._rounds_exactly)
         self._schedule = Schedule()
         self._screen = Screen(self._worker)
+        self._repeats = Repeats(ledger, self._screen, self._worker, self._fault_reporter)
         self._batch = Batch()
         self._plans: dict[Hashable, CallPlan | None] = {}
         self._confirmed: dict[Hashable, list[float]] = {}
         self._marginal: Counter[Hashable] = Counter()
-        self._repeated: Counter[Any] = Counter()
         self._seen_nan = self._is_ending = False
         as_written = all(kind in _CHANGES_WITH_A_TRAIL for kind, _ in plan.changes)
         self._trail = Trail(log) if self._side and as_written else None
@@ -98,7 +94,7 @@ class Auditor:
             if not self._rounds_exactly or operator.kind is Kind.EXACT or operator.is_random(call_site.arguments):
                 return execute()
             if call_site.device == "cpu" and _is_plain_formula(operator, call_site):
-                return self._run_rounded(operator, call_site.arguments, execute)
+                return run_rounded(operator, call_site.arguments, execute, self._worker)
         if self._screens and audited and not replaced and _can_screen(call_site):
             key = signature(operator, call_site.arguments)
             turn = self._schedule.count(key)
@@ -122,21 +118,9 @@ class Auditor:
             if audited:
                 self._record(call, call_site, judgement)
             if self._rounds_exactly and operator.kind is not Kind.EXACT:
-                _overwrite(outputs, judgement.reference)
+                overwrite(outputs, judgement.reference)
         if replaced:
-            _overwrite(outputs, self._worker.do(lambda: attempt(lambda: evaluate(call))))
-        return returned
-
-    def _run_rounded(self, operator: Operator, live: Arguments, execute: Callable[[], Any]) -> Any:
-        """Round a formula exactly, where it lies. What passes the quick test is within the judge's first bound."""
-        returned, call = observe_on_device(operator, live, execute)
-        if all(map(is_plain, call.outputs.values())):
-            with undisturbed(operator):
-                reference = attempt(lambda: _if_within_rounding(call, evaluate(call)))
-            if not reference:
-                copied = after_call(operator, live, copy_to(call.arguments, CPU), call.outputs)
-                reference = self._worker.do(lambda: judge(copied), copied).reference
-            _overwrite(call.outputs, reference)
+            overwrite(outputs, self._worker.do(lambda: attempt(lambda: evaluate(call))))
         return returned
 
     def _run_judged(
@@ -167,10 +151,10 @@ class Auditor:
         if not all(map(is_plain, call.outputs.values())):
             self._ledger.note("unaudited", call_site, _NOT_DENSE)
         elif judgement := self._settle(call, call_site, key):
-            if judgement.compared and call_site.device == "gpu" and turn <= _CALLS_REPEATED:
-                self._screen_repeat(call, call_site, key, judgement.compared)
+            if judgement.compared and call_site.device == "gpu" and turn <= CALLS_REPEATED:
+                self._repeats.of_screened(call, call_site, key, judgement.compared)
             self._note_decision(call_site, attempt(lambda: {"made": decision_in(call)}))
-            if judgement.compared and turn >= _CALLS_REPEATED and key not in self._plans:
+            if judgement.compared and turn >= CALLS_REPEATED and key not in self._plans:
                 self._plan(call, key, judgement.compared)
 
     def _settle(self, call: Call, call_site: CallSite, key: Hashable, relaxed: bool | None = None) -> Judgement | None:
@@ -210,7 +194,7 @@ class Auditor:
             inputs = plan.copy_inputs(call_site.arguments)
         except RuntimeError:  # no memory is left
             self._plans[key] = None
-            return self._run_screened(plan.operator, call_site, execute, key, _CALLS_REPEATED + 1)
+            return self._run_screened(plan.operator, call_site, execute, key, CALLS_REPEATED + 1)
         returned = execute()
         outputs = outputs_of(plan.operator, call_site.arguments, returned)
         self._batch.add(plan, key, call_site.context, stream, inputs, outputs)
@@ -264,26 +248,6 @@ class Auditor:
         elif judgement.kind == "wrong" and not judgement.blames_cpu:
             self._confirmed.setdefault(key, []).append(_times_bound(judgement))
 
-    def _screen_repeat(self, call: Call, call_site: CallSite, key: Hashable, names: tuple[str, ...]) -> None:
-        """Run a screened call again on the same inputs, as `_check_repeats` does for a judged one."""
-        operator = call.operator
-        if operator.kind in (Kind.EXACT, Kind.ELEMENTWISE) or self._ledger.has("varies", call_site):
-            return
-        if operator.write_only:
-            return  # it would write into the script's own tensor
-        arguments = clone_mutated_inputs(operator, call.arguments)
-        outputs = attempt(lambda: outputs_of(operator, arguments, operator.invoke(arguments)))
-        if not outputs or all(_is_repeated(outputs[name], call.outputs[name]) for name in names if name in outputs):
-            return
-        faults, again = self._fault_reporter.gross_faults, replace(call, outputs=outputs)
-        if self._screen.check(again, key) is None:
-            copied = after_call(operator, call_site.arguments, copy_to(call.arguments, CPU), outputs)
-            judgement = self._worker.do(lambda: judge(copied))
-            if judgement.kind == "wrong":
-                self._fault_reporter.report(copied, call_site, judgement)
-        if faults == self._fault_reporter.gross_faults:
-            self._ledger.note("varies", call_site)
-
     def run_composite(self, operator: Operator, call_site: CallSite, execute: Callable[[], Any]) -> Any:
         """Check that a composite updated its running statistics. The operators inside it are audited as they run."""
         audited, replaced = call_site.device == self._side, operator.full_name in self._replaced
@@ -312,7 +276,7 @@ class Auditor:
                     self._fault_reporter.report(call, call_site, judgement)
                 if replaced:
                     unversioned = {name: tensor.data for name, tensor in outputs.items()}
-                    _overwrite(unversioned, self._worker.do(lambda: attempt(lambda: evaluate(call))))
+                    overwrite(unversioned, self._worker.do(lambda: attempt(lambda: evaluate(call))))
         return returned
 
     def _is_new_composite(self, operator: Operator, arguments: Arguments) -> bool:
@@ -326,7 +290,7 @@ class Auditor:
         if judgement.kind == "wrong":
             self._fault_reporter.report(call, call_site, judgement)
         if (judgement.kind == "ok" or judgement.is_marginal) and call_site.device == "gpu":
-            self._check_repeats(call, call_site)
+            self._repeats.of_judged(call, call_site)
         if not self._seen_nan and self._worker.do(lambda: _gives_nan(call), call):
             self._seen_nan = True
             self._ledger.note("nan", call_site)
@@ -348,26 +312,6 @@ class Auditor:
         for role, values in zip(("decision", "margin"), found.get("made") or ()):
             self._recorder.record(values, call_site.operator, library_caller(), role)
 
-    def _check_repeats(self, call: Call, call_site: CallSite) -> None:
-        """Run it again on the same inputs. A result that changes is judged too: a race also differs from itself."""
-        operator = call.operator
-        if operator.kind in (Kind.EXACT, Kind.ELEMENTWISE) or operator.is_random(call.arguments):
-            return
-        shapes = (operator.full_name, *(tensor.shape for tensor in tensors_in(call.arguments)))
-        self._repeated[shapes] += 1
-        if self._repeated[shapes] > _CALLS_REPEATED:
-            return
-        for _ in range(_REPEATS):
-            again = run_again(call, call_site.arguments)
-            if again is None or identical(again, call):
-                continue
-            judgement = self._worker.do(functools.partial(judge, again))
-            if judgement.kind == "wrong":
-                self._fault_reporter.report(again, call_site, judgement)
-            elif not identical(again, call, judgement.reference):
-                self._ledger.note("varies", call_site)
-            return
-
 
 def _can_screen(call_site: CallSite) -> bool:
     is_captured = call_site.device == "gpu" and torch.cuda.is_current_stream_capturing()
@@ -379,26 +323,8 @@ def _is_plain_formula(operator: Operator, call_site: CallSite) -> bool:
     return is_formula and _can_screen(call_site)
 
 
-def _if_within_rounding(call: Call, reference: Outputs) -> Outputs:
-    outputs = call.outputs
-    tests = {name: quick_test(call.operator, name, outputs[name].dtype, Tolerance({})) for name in reference}
-    errors = [error_of(Comparison(test, reference[name], outputs[name], None)) for name, test in tests.items()]
-    return reference if all(float(values) <= bound for values, bound in errors) else {}
-
-
 def _times_bound(judgement: Judgement) -> float:
     return brief(judgement.fault.times_bound or BEYOND_MEASURE if judgement.fault else judgement.times_bound)
-
-
-def _is_repeated(one: torch.Tensor, other: torch.Tensor) -> bool:
-    return torch.equal(one, other) or same_values(one, other)
-
-
-def _overwrite(outputs: Outputs, reference: Outputs) -> None:
-    for name, values in reference.items():
-        target = outputs[name]
-        if values.numel() == target.numel() and not is_expanded(target):
-            target.copy_(values.to(target.dtype).reshape(target.shape))
 
 
 def _gives_nan(call: Call) -> bool:

@@ -26,6 +26,7 @@ from .snapshot import is_relaxed
 _ALIGNMENT = 16  # in elements, as `copy_to` keeps it
 _address_of = Tensor.__base__.data_ptr  # past the probe's own wrappers
 _SIMPLE_FLOATS = (torch.float64, torch.float32, *HALF_TYPES)
+_NEVER_INDICES = ("self", "other", "tensors", "elements", "test_elements", "philox_seed", "philox_offset")
 
 
 class _Layout(NamedTuple):
@@ -62,8 +63,7 @@ class CallPlan:
         self._given_options = {name: arguments[name] for name in self._options}
         # A product takes another route anyway, and laying a transposed weight out afresh is slow.
         self._format = torch.preserve_format if self._is_product else torch.contiguous_format
-        self.bytes = sum(each.element_size() * each.numel() for each in tensors_in(wide))
-        self.bytes += sum(8 * each.numel() for each in call.outputs.values())
+        self.bytes = _bytes_held(call)
         self.is_relaxed = functools.partial(is_relaxed, operator.rule.tf32_family, call.architecture, call.narrowest)
         self.tolerate(Tolerance({}))
 
@@ -104,7 +104,7 @@ def plan_for(call: Call, compared: tuple[str, ...], most_bytes: int) -> CallPlan
     """From a call that the screen has cleared in one piece. None if such calls must be settled one by one."""
     if call.operator.rule.is_attention:  # its other outputs are workspaces, some of them on the host
         call = replace(call, outputs={name: call.outputs[name] for name in compared})
-    if not _can_wait(call) or sum(8 * each.numel() for each in tensors_in([call.arguments, call.outputs])) > most_bytes:
+    if not _can_wait(call) or _bytes_held(call) > most_bytes:
         return None
     wide = widened(call, floats=screens_in(call))
     if not all(map(_is_exact_copy, tensors_in(wide), tensors_in(call.arguments))):
@@ -116,6 +116,13 @@ def plan_for(call: Call, compared: tuple[str, ...], most_bytes: int) -> CallPlan
         if not all(map(same_values, copies.values, tensors_in(call.arguments))):
             return None
     return plan
+
+
+def _bytes_held(call: Call) -> int:
+    """While it waits: its widened inputs, and its outputs with their references."""
+    width = torch.finfo(screens_in(call)).bits // 8
+    inputs = sum(max(width, each.element_size()) * each.numel() for each in tensors_in(call.arguments))
+    return inputs + sum(8 * each.numel() for each in call.outputs.values())
 
 
 def _can_wait(call: Call) -> bool:
@@ -130,8 +137,8 @@ def _can_wait(call: Call) -> bool:
         return False
     inputs, device = list(tensors_in(arguments)), device_of(arguments)
     # A wrong index can bring the GPU down, and with it the errors that are still unread, so all are read before.
-    indices = [each for each in inputs if _is_integer(each) and each.numel() and not _is_seed(call, each)]
-    if indices and operator.kind is not Kind.ELEMENTWISE:
+    others = tensors_in([value for name, value in arguments.items() if name not in _NEVER_INDICES])
+    if operator.kind is not Kind.ELEMENTWISE and any(_is_integer(each) and each.numel() for each in others):
         return False
     outputs = list(call.outputs.values())
     stays = all(each.device == device for each in (*outputs, *(each for each in inputs if each.dim())))
@@ -144,12 +151,6 @@ def _is_mixed_list(value: Any) -> bool:
 
 def _is_integer(tensor: Tensor) -> bool:
     return not is_inexact(tensor.dtype) and tensor.dtype != torch.bool
-
-
-def _is_seed(call: Call, tensor: Tensor) -> bool:
-    """Attention's backward pass is given the state of the generator, even with no dropout."""
-    seeds = (call.arguments.get(name) for name in ("philox_seed", "philox_offset"))
-    return any(tensor is each for each in seeds)
 
 
 def _is_exact_copy(wide: Tensor, tensor: Tensor) -> bool:

@@ -121,7 +121,7 @@ def is_relaxed(family: str | None, architecture: str, narrowest: torch.dtype) ->
     if architecture == "cpu":
         return narrowest == torch.float32 and switches.cpu_float32_is_relaxed(torch, family)
     if narrowest == torch.float16:
-        return True in switches.read(torch, ("backends.cuda.matmul.allow_fp16_accumulation",)).values()
+        return bool(getattr(torch._C, "_get_cublas_allow_fp16_accumulation", bool)())
     has_tf32 = architecture in _AMD_WITH_TF32 or (architecture.startswith("sm_") and int(architecture[3:]) >= 80)
     return has_tf32 and narrowest in (torch.float32, torch.complex64) and switches.tf32_allowed(torch, family)
 

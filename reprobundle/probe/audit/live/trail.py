@@ -26,14 +26,15 @@ from ...ops.context import is_in_backward
 from ...ops.operators import Operator
 from ...ops.rules.rule import Kind
 from ...ops.tensors import StorageNotes, dtype_name, fills_storage, is_plain, joined, tensors_in
+from ...ops.threads import threads_for
 from ...recording.ledger import CallSite
 from ...system.this_process import at_fork
 
 # After the full part, only lines that started late are followed, such as the evaluation after a training loop.
 _MOST_FOR_A_NEW_LINE, _MOST_ENTRIES = 1_500, 6_000
 _MOST_ELEMENTS = 1 << 16
-# Samples are measured together, once they have this many elements.
-_ELEMENTS_AT_ONCE = 1 << 20
+# Samples are measured together, once they have this many elements. On a CPU, more would not fit its caches.
+_AT_ONCE_ON_CPU, _AT_ONCE_ON_GPU = 1 << 16, 1 << 21
 _MOST_GRADIENTS = 3
 _COPIES = {"_to_copy": "self", "clone": "self", "copy": "src", "lift_fresh_copy": "self"}
 
@@ -139,15 +140,18 @@ class Trail:
         sample = values if step == 1 else values.reshape(-1)[::step]
         # Each attention kernel builds its mask with a fill of its own, such as -inf or the least float16.
         may_be_mask = operator.kind is Kind.EXACT and output.is_floating_point() and output.element_size() > 1
-        sample = sample.clamp(min=HIGHEST_FILL) if may_be_mask else sample
+        with threads_for(_MOST_ELEMENTS) if sample.is_cpu else contextlib.nullcontext():
+            self._keep(entry, sample.clamp(min=HIGHEST_FILL) if may_be_mask else sample)
+        return entry
+
+    def _keep(self, entry: _Entry, sample: torch.Tensor) -> None:
         sample = sample.to(torch.float64, copy=True, memory_format=torch.contiguous_format)
         device = sample.device
         samples = self._samples[device, current_stream_id(device)]
         samples.groups.setdefault(sample.numel(), []).append((entry, sample))
         samples.elements += sample.numel()
-        if samples.elements >= _ELEMENTS_AT_ONCE:
+        if samples.elements >= (_AT_ONCE_ON_CPU if device == CPU else _AT_ONCE_ON_GPU):
             self._measure(samples)
-        return entry
 
     def _measure(self, samples: _Samples) -> None:
         """How many are not finite, the norm of the rest, and their sums under fixed random weights.

@@ -7,22 +7,18 @@ thread-local, so a thread of our own starts clean.
 from __future__ import annotations
 
 import contextlib
-import ctypes
 import os
 import queue
 import threading
 from concurrent.futures import Future
-from typing import Any, Callable, Iterator, TypeVar
-
-import torch
+from typing import Any, Callable, TypeVar
 
 from ...base.hooks import instruments_off
 from ...ops.tensors import tensors_in
+from ...ops.threads import threads_for
 from ..call import Call
 
 Value = TypeVar("Value")
-# Beside other runs, threads spend far longer waiting for each other than a small call takes.
-_ELEMENTS_FOR_A_THREAD = 1 << 18
 
 
 class Worker:
@@ -46,11 +42,10 @@ class Worker:
 
     def _serve(self) -> None:
         with instruments_off:
-            set_threads = _thread_setter()
             while True:
                 job, call, future = self._jobs.get()
                 try:
-                    with _threads_for(call, set_threads):
+                    with threads_for(_elements_of(call)) if call else contextlib.nullcontext():
                         value = job()
                     future.set_result(value)
                     del value
@@ -59,22 +54,5 @@ class Worker:
                 del job, call, future
 
 
-def _thread_setter() -> Callable[[int], Any] | None:
-    """OpenMP's own, which holds for the calling thread. Torch's would change the script's threads too."""
-    try:
-        return ctypes.CDLL(None).omp_set_num_threads
-    except (AttributeError, OSError, TypeError):  # on Windows, and in builds without OpenMP
-        return None
-
-
-@contextlib.contextmanager
-def _threads_for(call: Call | None, set_threads: Callable[[int], Any] | None) -> Iterator[None]:
-    if call is None or set_threads is None:
-        yield
-        return
-    most, elements = torch.get_num_threads(), sum(each.numel() for each in tensors_in([call.arguments, call.outputs]))
-    set_threads(min(1 + elements // _ELEMENTS_FOR_A_THREAD, most))
-    try:
-        yield
-    finally:
-        set_threads(most)
+def _elements_of(call: Call) -> int:
+    return sum(each.numel() for each in tensors_in([call.arguments, call.outputs]))

@@ -11,7 +11,7 @@ import torch
 
 from ...base.places import script_place
 from ...ops.context import Context
-from ...recording.ledger import CallSite
+from ...recording.ledger import CallSite, computed_once
 from .gradients import Edges
 from .judging import Precision, rounding_of
 from .snapshot import Snapshot, Tensors
@@ -91,7 +91,7 @@ class HeldCall:
     def parts(self) -> dict[str, Any]:
         return {"self": self.holder, "args": self.args, "kwargs": self.kwargs}
 
-    @property
+    @computed_once
     def kind(self) -> Any:
         """Calls of one kind run the same code. Libraries also patch single modules."""
         if not self.is_module:
