@@ -19,6 +19,8 @@ from reprobundle.runtimes.local.host import HostRuntime
 from reprobundle.runtimes.local.warm import WarmProcess, WarmProcesses
 
 _SECONDS_BETWEEN_LOOKS = 0.1
+# Most diagnoses repeat no run, so the process for repeats loads ahead only where it slows nothing.
+_CORES_WITH_NONE_FOR_REPEATS = 7
 
 
 class Warming:
@@ -39,9 +41,9 @@ class Warming:
         variables = {**(SHARING_CORES if self._is_parallel else {}), **variables}
         runtime = HostRuntime(python, caches=self.caches, warm=self.processes)
 
-        def warm_up(side: str) -> WarmProcess | None:
+        def warm_up(side: str, number: int = 0) -> WarmProcess | None:
             with contextlib.suppress(OSError, NoRoomError):  # the first later run will meet that again
-                return runtime.warm_up(first, cwd, python_path, run_variables(first.seed, side, variables))
+                return runtime.warm_up(first, cwd, python_path, run_variables(first.seed, side, variables), number)
             return None
 
         def follow() -> None:
@@ -55,6 +57,8 @@ class Warming:
                     asked_for, warm = wanted, warm_up("gpu")
                     if cpu_needs_its_own:
                         warm_up("cpu")
+                    if has_more_cores_than(_CORES_WITH_NONE_FOR_REPEATS):
+                        warm_up("gpu", 1)
 
         follower = threading.Thread(target=follow)
         follower.start()

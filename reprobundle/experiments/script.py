@@ -25,6 +25,8 @@ from reprobundle.probe.process.survey_handshake import HIDDEN_GPUS
 from reprobundle.probe.system.commands import is_batch_file
 
 AUDIT_TIME_FACTOR = 10
+# Two layouts of memory show whether results vary. Counting how often a fault comes takes fresh ones.
+_LAST_ODD_WARM_REPEAT = 3
 
 
 def default_timeout(first_run_seconds: float) -> float:
@@ -115,7 +117,8 @@ class ScriptRunner:
             plan,
             timeout=self.time_limit(experiment),
             # Forks share the layout of their memory, which could hide that results vary from one run to the next.
-            may_start_warm=experiment.repeat % 2 == 0,
+            may_start_warm=experiment.repeat % 2 == 0 or experiment.repeat <= _LAST_ODD_WARM_REPEAT,
+            warm_process=experiment.repeat % 2,
             files=self.files,
             shadow=self.shadow,
             folder=command.folder,

@@ -16,7 +16,9 @@ import psutil
 import pytest
 from bundles import REPOSITORY
 
-from reprobundle.experiments.script import run_variables
+from reprobundle.bundle.model.command import Command
+from reprobundle.bundle.model.runs import Experiment
+from reprobundle.experiments.script import ScriptRunner, run_variables
 from reprobundle.jobs.job import Job
 from reprobundle.probe.base import log
 from reprobundle.probe.base.plan import Plan
@@ -249,6 +251,17 @@ def test_a_warm_run_has_the_results_and_events_of_a_cold_one(tmp_path, monkeypat
             assert (warm.status, warm.stderr) == (0, "holding is loaded\n")
             assert (warm.stdout[:4], warm.stdout.replace("warm", "cold")) == ("warm", cold.stdout)
             assert warm_events == cold_events
+
+
+@pytest.mark.slow
+def test_repeats_do_not_all_share_one_layout_of_memory(tmp_path):
+    with lab_in(tmp_path, "landlock") as lab:
+        write(tmp_path, {"project/s.py": "import torch, holding, os\nprint(holding.LOADED_IN, os.getpid())"})
+        runtime = HostRuntime(sys.executable, caches=tmp_path / "caches", warm=lab.processes)
+        runner = ScriptRunner(runtime, Command("s.py", None, [], ".", []), tmp_path / "project", 7, 100)
+        runs = [runner(Experiment("cpu", repeat=repeat)).run.output.split() for repeat in (1, 2, 3, 4, 5)]
+    (first, _), (second, _), (third, _), (fourth, _), (fifth, its_own) = runs
+    assert first == third != second == fourth and fifth == its_own
 
 
 ENDING = """

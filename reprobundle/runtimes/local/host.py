@@ -70,13 +70,13 @@ class HostRuntime:
         yield None
 
     def warm_up(
-        self, plan: Plan, cwd: Path, python_path: Sequence[Path], variables: Mapping[str, str]
+        self, plan: Plan, cwd: Path, python_path: Sequence[Path], variables: Mapping[str, str], number: int = 0
     ) -> WarmProcess | None:
         """Start loading for runs of this script with these variables, unless that is under way."""
         if not (self._warm and self._caches and (imports := opening_imports(plan, cwd, python_path))):
             return None
         variables = {**self._variables(variables, []), **self._caches.places()}
-        return self._warm.get(self._python, imports, variables, self._caches.folder, plan.seed)
+        return self._warm.get(self._python, imports, variables, self._caches.folder, plan.seed, number)
 
     def _warm_processes_for(self, job: Job) -> Iterator[WarmProcess]:
         """A variable that an experiment sets may be read as a library loads, in native code that we cannot watch.
@@ -89,7 +89,7 @@ class HostRuntime:
             return
         python_path = [job.files / each for each in job.python_path]
         for variables in (dict(job.variables.items() - HIDDEN_GPUS.items()), job.variables):
-            if warm := self.warm_up(plan, job.files / job.folder, python_path, variables):
+            if warm := self.warm_up(plan, job.files / job.folder, python_path, variables, job.warm_process):
                 yield warm
 
     def _variables(self, own: Mapping[str, str], python_path: Sequence[str]) -> dict[str, str]:

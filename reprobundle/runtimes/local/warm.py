@@ -158,7 +158,7 @@ class WarmProcess:
 
 
 class WarmProcesses(contextlib.ExitStack):
-    """One for each interpreter, script and environment that is asked for. Leaving the context ends them all."""
+    """One for each interpreter, script, environment and number that is asked for. Leaving the context ends them all."""
 
     def __init__(self) -> None:
         super().__init__()
@@ -168,11 +168,11 @@ class WarmProcesses(contextlib.ExitStack):
         self._parent = self.enter_context(ThreadPoolExecutor(1))  # the threads that ask may end sooner
 
     def get(
-        self, python: str, imports: Sequence[str], variables: Mapping[str, str], caches: Path, seed: int
+        self, python: str, imports: Sequence[str], variables: Mapping[str, str], caches: Path, seed: int, number: int
     ) -> WarmProcess | None:
         if sys.platform != "linux" or os.environ.get(VARIABLE):
             return None
-        key = python, tuple(imports), frozenset(variables.items())
+        key = python, tuple(imports), frozenset(variables.items()), number
         with self._lock:
             if key not in self._processes:
                 self._processes[key] = self._parent.submit(WarmProcess, python, variables, caches, seed, self).result()
