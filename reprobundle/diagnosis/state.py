@@ -109,7 +109,7 @@ class DiagnosisState:
 
     def drop_reference(self, why: Caveat) -> None:
         if self.reference:
-            self.reference.cancel("audit")
+            self.reference.cancel_audit()
             self.first_runs.pop(self.reference, None)
             self.reference, self.reference_dropped = None, True
         self.caveats.append(why)

@@ -26,6 +26,7 @@ from reprobundle.jobs.pictures import pictures_in
 from reprobundle.jobs.processes import Failure, Processes
 from reprobundle.jobs.replies import Replies, Served
 from reprobundle.jobs.waits import waits_in
+from reprobundle.probe.base.places import PROBE_FOLDER
 from reprobundle.probe.base.sampling import MOST_READINGS
 from reprobundle.probe.notebook.document import file_and_cell
 from reprobundle.probe.system import signals
@@ -40,16 +41,21 @@ def without_paths(text: str, *roots: str) -> str:
     if WINDOWS:
         return _without_windows_paths(text, roots)
     text = _LIBRARY_PATH.sub(r"<python>/\1", text)
-    for folder, stand_in in (*((root, "") for root in roots), (str(Path.home()), "~/")):
+    for folder, stand_in in _stand_ins(roots):
         if folder.strip("/"):
             text = re.sub(rf"(?<![\w.>]){re.escape(folder)}/", stand_in, text)
     return text
 
 
+def _stand_ins(roots: tuple[str, ...]) -> list[tuple[str, str]]:
+    """A worker's traceback shows the probe's frames, wherever reprobundle is installed."""
+    return [(PROBE_FOLDER, "<python>/reprobundle/probe/"), *((root, "") for root in roots), (str(Path.home()), "~/")]
+
+
 def _without_windows_paths(text: str, roots: tuple[str, ...]) -> str:
     """There a folder may be printed in any case, and with slashes or doubled backslashes."""
     text = _WINDOWS_LIBRARY_PATH.sub("<python>", text)
-    for folder, stand_in in (*((root, "") for root in roots), (str(Path.home()), "~/")):
+    for folder, stand_in in _stand_ins(roots):
         if len(parts := Path(folder).parts) > 1:
             spelled = r"[\\/]+".join(re.escape(part.rstrip("\\")) for part in (*parts, ""))
             text = re.sub(rf"(?i)(?<!\w){spelled}", stand_in, text)

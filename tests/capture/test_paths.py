@@ -22,7 +22,9 @@ from projects import (
 from reprobundle.bundle.model.command import Alias
 from reprobundle.capture.tree import Tree
 from reprobundle.diagnosis.runs.endings import Failure, non_numeric_failure
+from reprobundle.jobs.recording import without_paths
 from reprobundle.probe.base.aliases import digest
+from reprobundle.resources import PROBE
 
 
 @pytest.fixture
@@ -158,3 +160,8 @@ def test_what_is_typed_at_a_terminal_is_kept_but_a_password_is_not(workspace, tm
     manifest = manifest_of(bundle)
     assert manifest.members["files/stdin.txt"].size == len("Ada\n\nlast\n") and "password" in manifest.lacks[0]
     os.close(keyboard), os.close(terminal)
+
+
+def test_a_workers_traceback_does_not_show_where_reprobundle_is_installed():
+    frame = f'File "{PROBE / "base" / "hooks.py"}", line 3'
+    assert without_paths(frame, "/project").replace("\\", "/") == 'File "<python>/reprobundle/probe/base/hooks.py", line 3'

@@ -74,7 +74,7 @@ def _examine_steadiness(state: DiagnosisState) -> None:
 def _against_float32(state: DiagnosisState) -> Comparison | None:
     """None if the script has no 16-bit type, or cannot run without it."""
     audit = state.audits[state.subject]
-    if not any(call.reason == "sixteen_bits" for call in audit.main.observed("low_precision")):
+    if not audit.uses_sixteen_bits:
         return None
     wider = state.subject.run(FLOAT32)
     if not wider.finished:

@@ -43,7 +43,7 @@ def run_audits(state: DiagnosisState) -> None:
             _expect_experiments(state)
         state.audits[setup] = _audit(setup, plain)
     for setup in state.setups:
-        setup.cancel("audit")
+        setup.cancel_audit()
 
 
 def require_whole_audits(state: DiagnosisState) -> None:

@@ -33,7 +33,7 @@ def _first_run(state: DiagnosisState, setup: Setup) -> Recording:
     claimed = setup.run(_CLAIM_GPU)
     if not (claimed.results or claimed.finished > run.finished):
         return run
-    setup.cancel("audit")
+    setup.cancel_audit()
     setup.settings.add(_CLAIM_GPU)
     state.caveats.append(Note.GPU_CLAIMED)
     return claimed

@@ -70,9 +70,8 @@ def _explain(audit: Audit, bad: BadValue) -> Reason:
     found = bad.found
     if audit.unaudited or found.source == "unseen":
         return UnprovedNonFinite(place=found.place, bad=bad, unaudited=audit.unaudited)
-    narrow = any(call.reason == "sixteen_bits" for call in audit.main.observed("low_precision"))
     # No type is too narrow for an infinity. If float32 gives no NaN from one, that is only because another kernel runs.
-    if not narrow or found.source != "computed" or found.took_infinity:
+    if not audit.uses_sixteen_bits or found.source != "computed" or found.took_infinity:
         return MakesNonFinite(call=found.call, place=found.place, bad=bad, tried_float32=False)
     # In float32 a long run may go wrong at another step, which only a watch would find.
     wider = audit.setup.run(Change("float32"), instrument="watch" if audit.setup.only_step else "nonfinite")

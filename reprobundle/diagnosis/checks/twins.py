@@ -35,10 +35,7 @@ def examine_twins(state: DiagnosisState) -> None:
 def examine_twins_in_float32(state: DiagnosisState) -> None:
     """A small fault is lost in 16-bit rounding, and is still what float32 fails to remove."""
     is_unexplained = any(isinstance(each, Unexplained) for each in state.reasons)
-    is_narrow = any(
-        call.reason == "sixteen_bits" for call in state.audits[state.subject].main.observed("low_precision")
-    )
-    if is_unexplained and is_narrow and may_have_wrong_twin(state):
+    if is_unexplained and state.audits[state.subject].uses_sixteen_bits and may_have_wrong_twin(state):
         _accuse(state, _wrong_twins(state, [Change("float32")]))
 
 

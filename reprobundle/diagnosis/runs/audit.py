@@ -47,6 +47,10 @@ class Audit:
         return any(call.reason == "dropout" for call in self.main.observed("unaudited"))
 
     @property
+    def uses_sixteen_bits(self) -> bool:
+        return any(call.reason == "sixteen_bits" for call in self.main.observed("low_precision"))
+
+    @property
     def screened_calls(self) -> int:
         return self.main.run.audit.screened if self.main.run.audit else 0
 

@@ -42,8 +42,8 @@ class Setup:
         """Say that this run will probably be needed, so that it can go side by side with others."""
         self.store.expect(self._experiment(changes, instrument, repeat, 0))
 
-    def cancel(self, instrument: Instrument) -> None:
-        self.store.cancel(self._experiment((), instrument, 0, 0))
+    def cancel_audit(self) -> None:
+        self.store.cancel(self._experiment((), "audit", 0, 0))
 
     def run_given(self, calls: list[dict[str, Any]], *changes: Change, instrument: Instrument) -> Recording:
         """A run whose instrument works on calls that another run made."""
