@@ -133,7 +133,7 @@ def capture(request: Request, may_repeat: Callable[[list[str]], bool]) -> Manife
         # A run that is spared its imports could finish within a time limit that the first one missed.
         warm = None if run.ending.kind == "timeout" else warming.processes
         runner = ScriptRunner(
-            HostRuntime(first.python, caches=warming.caches, warm=warm),
+            HostRuntime(first.python, caches=warming.caches, warm=warm, compiles=run.compiled),
             first.private_command,
             bundle.files,
             bundle.manifest.seeds.start,

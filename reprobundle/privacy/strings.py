@@ -45,6 +45,8 @@ _ROLE_OF_FIELD: dict[str, Role] = {
         "term",
     ),
 }
+# Describing a record describes all that it can hold, which is slow to do again for each of those.
+_DESCRIBED: dict[type, inspect.StructType] = {}
 
 
 def rewritten(record: Changed, change: Callable[[str, Role], str]) -> Changed:
@@ -80,11 +82,12 @@ def _within(outer: Role, own: Role) -> Role:
 @cache
 def _roles(record: type[msgspec.Struct]) -> list[tuple[str, Role]]:
     """Of the fields that can hold a string."""
-    described = inspect.type_info(record)
+    described = _DESCRIBED.get(record) or inspect.type_info(record)
     assert isinstance(described, inspect.StructType)
     roles: list[tuple[str, Role]] = []
     for field in described.fields:
         leaves = list(_leaves(field.type))
+        _DESCRIBED.update({leaf.cls: leaf for leaf in leaves if isinstance(leaf, inspect.StructType)})
         role = _ROLE_OF_FIELD.get(field.name, "text")
         if any(isinstance(leaf, inspect.LiteralType) for leaf in leaves):
             role = "fixed"

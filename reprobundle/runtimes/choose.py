@@ -52,6 +52,7 @@ def open_runtime(
     with tempfile.TemporaryDirectory(prefix="reprobundle-") as folder, WarmProcesses() as processes:
         # A run that is spared its imports could finish within a time limit that the first one missed.
         warm = None if any(run.ending.kind == "timeout" for run in manifest.runs[:1]) else processes
+        compiles = not manifest.runs or manifest.runs[0].compiled
         hub_cache, caches = Path(folder, "hub"), Path(folder, "caches")
         hub_cache.mkdir()
         hub.fetch(manifest.models, hub_cache, manifest.format_version)
@@ -67,8 +68,8 @@ def open_runtime(
         elif kind == "venv":
             found = recipes(manifest, devices.target, choices)
             base = find_python(python) if python else find_base_python(found[0].python)
-            venv = HostRuntime(ensure_venv(found, base), hub_cache, caches, warm)
+            venv = HostRuntime(ensure_venv(found, base), hub_cache, caches, warm, compiles)
             venv.name = "the venv"
             yield venv
         else:
-            yield HostRuntime(find_python(python), hub_cache, caches, warm)
+            yield HostRuntime(find_python(python), hub_cache, caches, warm, compiles)

@@ -23,6 +23,7 @@ from reprobundle.bundle.model.command import Command
 from reprobundle.bundle.model.runs import Change, Experiment
 from reprobundle.experiments.script import ScriptRunner
 from reprobundle.runtimes.local import protection
+from reprobundle.runtimes.local.caches import Caches
 from reprobundle.runtimes.local.host import HostRuntime
 
 
@@ -304,6 +305,14 @@ def test_runs_share_a_copy_of_the_caches_but_an_altered_run_tunes_alone(user, me
     seen = [runner(each).run.stdout for each in (plain, switched, plain)]
     assert seen == ["u u u u u ", "u u u+ u+ u+ ", "u+ u+ u+0 u+0 u+0 "]
     assert user.files() == before
+
+
+@pytest.mark.parametrize(("compiles", "copied"), [(True, ["kernel"]), (False, [])])
+def test_inductors_cache_is_copied_only_for_a_script_that_compiles(tmp_path, monkeypatch, compiles, copied):
+    (tmp_path / "mine").mkdir()
+    (tmp_path / "mine/kernel").touch()
+    monkeypatch.setenv("TORCHINDUCTOR_CACHE_DIR", str(tmp_path / "mine"))
+    assert os.listdir(Caches(tmp_path / "copy", compiles=compiles).variables(None)["TORCHINDUCTOR_CACHE_DIR"]) == copied
 
 
 @pytest.mark.slow

@@ -164,4 +164,5 @@ def test_what_is_typed_at_a_terminal_is_kept_but_a_password_is_not(workspace, tm
 
 def test_a_workers_traceback_does_not_show_where_reprobundle_is_installed():
     frame = f'File "{PROBE / "base" / "hooks.py"}", line 3'
-    assert without_paths(frame, "/project").replace("\\", "/") == 'File "<python>/reprobundle/probe/base/hooks.py", line 3'
+    shown = without_paths(frame, "/project").replace("\\", "/")
+    assert shown == 'File "<python>/reprobundle/probe/base/hooks.py", line 3'

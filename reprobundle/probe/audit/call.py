@@ -42,6 +42,10 @@ class Call:
         return [tensor.float() if tensor.dtype in FLOAT8_TYPES else tensor for tensor in floats]
 
     @property
+    def elements(self) -> int:
+        return sum(each.numel() for each in tensors_in([self.arguments, self.outputs]))
+
+    @property
     def narrowest(self) -> torch.dtype:
         """The least precise type that it may compute in. Formulas and sums promote to their result's type."""
         operator = self.operator

@@ -13,15 +13,19 @@ from reprobundle.jobs.scratch import copy_folder
 
 # A larger cache takes longer to copy than to fill again with one script's kernels.
 _MOST_BYTES, _MOST_FILES = 256_000_000, 10_000
-MIOPEN_DATABASE = "MIOPEN_USER_DB_PATH"
+MIOPEN_DATABASE, _INDUCTOR = "MIOPEN_USER_DB_PATH", "TORCHINDUCTOR_CACHE_DIR"
 
 
 class Caches:
-    """The copies lie in `folder`, and are made when the first run needs them. With `warm` off they start empty."""
+    """The copies lie in `folder`, and are made when the first run needs them. With `warm` off they start empty.
 
-    def __init__(self, folder: Path, warm: bool = True) -> None:
+    Inductor's is often the largest by far, and is of use only to a script that `compiles`.
+    """
+
+    def __init__(self, folder: Path, warm: bool = True, compiles: bool = True) -> None:
         self.folder = folder
         self._warm = warm
+        self._compiles = compiles
         self._shared: dict[str, str] = {}
         self._lock = threading.Lock()
 
@@ -51,7 +55,7 @@ class Caches:
     def _copy(self, variable: str, usual: Path | None, into: Path) -> str:
         source, target = Path(os.environ[variable]) if os.environ.get(variable) else usual, into / variable
         try:
-            if self._warm and source and _is_small(source):
+            if self._warm and source and (self._compiles or variable != _INDUCTOR) and _is_small(source):
                 copy_folder(source, target)
         except OSError:  # there is none, or another program is changing it. Half a cache is worse than none.
             shutil.rmtree(target, ignore_errors=True)
@@ -71,7 +75,7 @@ def compile_caches() -> dict[str, Path | None]:
         "MIOPEN_CUSTOM_CACHE_DIR": miopen[0] if len(miopen) == 1 else None,
         "PYTORCH_KERNEL_CACHE_PATH": cache / "torch/kernels",
         "TORCH_EXTENSIONS_DIR": None,  # ninja builds again in any other folder
-        "TORCHINDUCTOR_CACHE_DIR": _inductor_cache(),
+        _INDUCTOR: _inductor_cache(),
         "TRITON_CACHE_DIR": Path(os.environ.get("TRITON_HOME") or home) / ".triton/cache",
     }
 

@@ -34,12 +34,17 @@ class HostRuntime:
     """
 
     def __init__(
-        self, python: str, hub_cache: Path | None = None, caches: Path | None = None, warm: WarmProcesses | None = None
+        self,
+        python: str,
+        hub_cache: Path | None = None,
+        caches: Path | None = None,
+        warm: WarmProcesses | None = None,
+        compiles: bool = True,
     ) -> None:
         self.name = python
         self._python = python
         self._hub_cache = hub_cache
-        self._caches = caches and Caches(caches.resolve())
+        self._caches = caches and Caches(caches.resolve(), compiles=compiles)
         self._warm = warm
 
     @contextmanager

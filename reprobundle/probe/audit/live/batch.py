@@ -70,7 +70,7 @@ class Batch:
         small: list[Comparison] = []
         large: list[Errors] | None = []
         try:
-            with undisturbed(plan.operator):
+            with undisturbed(plan.operator), plan.threads():
                 reference, scale = plan.reference(inputs.wide)
                 for name, test in plan.tests.items():
                     each = Comparison(test, reference[name], kept[name], scale)

@@ -6,6 +6,7 @@ may be read long after the script has overwritten or freed its tensors.
 
 from __future__ import annotations
 
+import contextlib
 import functools
 from dataclasses import replace
 from typing import Any, NamedTuple
@@ -13,10 +14,11 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from ...ops.calls import Arguments, Outputs, device_of, outputs_of
+from ...ops.calls import CPU, Arguments, Outputs, device_of, outputs_of
 from ...ops.operators import SCRATCH_ARGUMENTS
 from ...ops.rules.rule import Kind
 from ...ops.tensors import HALF_TYPES, is_inexact, same_values, tensors_in
+from ...ops.threads import threads_for
 from ..call import Call
 from ..reference import widened
 from .on_device import is_product, product_on_device, screens_in, widens_in_blocks, with_kept_output
@@ -64,6 +66,9 @@ class CallPlan:
         # A product takes another route anyway, and laying a transposed weight out afresh is slow.
         self._format = torch.preserve_format if self._is_product else torch.contiguous_format
         self.bytes = _bytes_held(call)
+        # A formula takes no more threads than it needs by itself.
+        is_threaded = self.device == CPU and operator.kind not in (Kind.EXACT, Kind.ELEMENTWISE)
+        self.threads = functools.partial(threads_for, call.elements) if is_threaded else contextlib.nullcontext
         self.is_relaxed = functools.partial(is_relaxed, operator.rule.tf32_family, call.architecture, call.narrowest)
         self.tolerate(Tolerance({}))
 

@@ -14,7 +14,6 @@ from concurrent.futures import Future
 from typing import Any, Callable, TypeVar
 
 from ...base.hooks import instruments_off
-from ...ops.tensors import tensors_in
 from ...ops.threads import threads_for
 from ..call import Call
 
@@ -45,14 +44,10 @@ class Worker:
             while True:
                 job, call, future = self._jobs.get()
                 try:
-                    with threads_for(_elements_of(call)) if call else contextlib.nullcontext():
+                    with threads_for(call.elements) if call else contextlib.nullcontext():
                         value = job()
                     future.set_result(value)
                     del value
                 except BaseException as error:
                     future.set_exception(error)
                 del job, call, future
-
-
-def _elements_of(call: Call) -> int:
-    return sum(each.numel() for each in tensors_in([call.arguments, call.outputs]))
