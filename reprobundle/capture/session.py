@@ -130,8 +130,7 @@ def capture(request: Request, may_repeat: Callable[[list[str]], bool]) -> Manife
             progress.say(f"{first.python} has gone, so there is no diagnosis. Use an environment that lasts.")
             return written
 
-        # A run that is spared its imports could finish within a time limit that the first one missed.
-        warm = None if run.ending.kind == "timeout" else warming.processes
+        warm = warming.processes.for_repeating(run.ending)
         runner = ScriptRunner(
             HostRuntime(first.python, caches=warming.caches, warm=warm, compiles=run.compiled),
             first.private_command,

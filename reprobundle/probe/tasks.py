@@ -60,6 +60,7 @@ def main(plan_file: str, role: str = "") -> None:
         from .hardware.facts import describe
 
         describe(log)
+        _end_at_once()
     elif plan.task == "shapes":
         from .hardware.thorough import try_shapes
 
@@ -70,6 +71,7 @@ def main(plan_file: str, role: str = "") -> None:
         from .audit.live.evidence import judge_again
 
         judge_again(plan.suspects, log)
+        _end_at_once()
     elif plan.task == "minimize":
         from .minimize.search import minimize
 
@@ -79,6 +81,13 @@ def main(plan_file: str, role: str = "") -> None:
         _be_the_program(plan, log)
     else:
         _run(plan, log, warm)
+
+
+def _end_at_once() -> None:
+    """For a task that has run none of the user's code. Taking torch apart takes a third as long as importing it."""
+    sys.stdout.flush()
+    sys.stderr.flush()
+    os._exit(0)
 
 
 def enter_child() -> None:

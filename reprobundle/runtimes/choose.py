@@ -50,9 +50,8 @@ def open_runtime(
     if kind != "host" and not chose_the_cpu and is_wsl() and (advice := _WSL_ADVICE.get(devices.target.backend)):
         progress.say(advice)
     with tempfile.TemporaryDirectory(prefix="reprobundle-") as folder, WarmProcesses() as processes:
-        # A run that is spared its imports could finish within a time limit that the first one missed.
-        warm = None if any(run.ending.kind == "timeout" for run in manifest.runs[:1]) else processes
-        compiles = not manifest.runs or manifest.runs[0].compiled
+        first = next(iter(manifest.runs), None)
+        warm, compiles = processes.for_repeating(first and first.ending), first is None or first.compiled
         hub_cache, caches = Path(folder, "hub"), Path(folder, "caches")
         hub_cache.mkdir()
         hub.fetch(manifest.models, hub_cache, manifest.format_version)

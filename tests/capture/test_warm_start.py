@@ -17,7 +17,7 @@ import pytest
 from bundles import REPOSITORY
 
 from reprobundle.bundle.model.command import Command
-from reprobundle.bundle.model.runs import Experiment
+from reprobundle.bundle.model.runs import Ending, Experiment
 from reprobundle.experiments.script import ScriptRunner, run_variables
 from reprobundle.jobs.job import Job
 from reprobundle.probe.base import log
@@ -299,6 +299,21 @@ def test_a_warm_run_ends_as_python_would_for_the_scripts_own_objects(tmp_path):
     assert sorted(outcome.stdout.replace("native", "native\n").splitlines()) == [
         *("at exit", "finalized", "in a thread", "native", "warm")
     ]
+
+
+@pytest.mark.slow
+def test_a_crash_as_the_libraries_are_taken_apart_is_met_again(tmp_path):
+    script = """
+        import ctypes, torch
+        libc = ctypes.CDLL(None)
+        libc.__cxa_atexit(libc.abort, None, None)
+    """
+    with lab_in(tmp_path, "landlock") as lab:
+        write(tmp_path, {"project/s.py": script})
+        assert lab.processes.for_repeating(Ending("signal", "SIGABRT"))
+        assert lab.run()[0].status == -signal.SIGABRT
+        assert lab.processes.for_repeating(Ending("finished"))
+        assert lab.run()[0].status == 0
 
 
 @pytest.mark.slow

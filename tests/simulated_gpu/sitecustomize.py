@@ -7,8 +7,10 @@ import sys
 
 
 def install():
-    if os.environ.get("CUDA_VISIBLE_DEVICES") != "-1":
-        (install_until_hidden if "_reprobundle_probe.warm.server" in sys.modules else plug_in)()
+    if "_reprobundle_probe.warm.server" in sys.modules:  # which would take a look at the variable for a library's
+        install_until_hidden()
+    elif os.environ.get("CUDA_VISIBLE_DEVICES") != "-1":
+        plug_in()
 
 
 def plug_in():

@@ -36,3 +36,4 @@ class Request:
     cwd: str
     variables: dict[str, str]
     python_path: list[str]
+    may_end_quickly: bool

@@ -150,7 +150,8 @@ class WarmStart:
 
     def end(self) -> None:
         """Just after the script's last line. It may not return."""
-        end_quickly()
+        if self._request.may_end_quickly:
+            end_quickly()
 
     def _check_surroundings(self, plan: Plan, move: Callable[[str], str]) -> None:
         imports = self._imports
