@@ -187,6 +187,7 @@ def _first_run(
         overlap=str(examination.shared),
         seed=seeds.start,
         keep_inputs=True,
+        lists_late_imports=not request.quick,
         is_batch_file=is_batch_file(invocation.script or ""),
         include=[str(path) for path in (*request.include, *request.tests.files_of_check())],
         expect=request.tests.expect,

@@ -156,7 +156,7 @@ def _be_the_program(plan: Plan, log: Log, warm: WarmStart | None = None) -> None
     name = os.path.basename(plan.script or plan.module or "")
     with warm.hooks_in_cold_order(plan) if warm else contextlib.nullcontext():
         move = install_hooks(plan, log, children.Process(children.SCRIPT_KEY, log), name, given, warm)
-    if plan.overlap and sys.platform == "linux":
+    if plan.lists_late_imports and sys.platform == "linux":
         after_import("torch", lambda torch: LateImports(plan.overlap).install())
     if warm:
         warm.begin(plan, move)

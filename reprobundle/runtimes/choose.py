@@ -51,7 +51,7 @@ def open_runtime(
         progress.say(advice)
     with tempfile.TemporaryDirectory(prefix="reprobundle-") as folder, WarmProcesses() as processes:
         first = next(iter(manifest.runs), None)
-        warm, compiles = processes.for_repeating(first and first.ending), first is None or first.compiled
+        warm, compiles = processes.for_repeating(first.ending if first else None), first is None or first.compiled
         hub_cache, caches = Path(folder, "hub"), Path(folder, "caches")
         hub_cache.mkdir()
         hub.fetch(manifest.models, hub_cache, manifest.format_version)

@@ -47,6 +47,7 @@ class Plan:
     keep_inputs: bool = False
     include: list[str] = field(default_factory=list)
     overlap: str = ""  # a folder shared with the examination of the machine, which then decides `side`
+    lists_late_imports: bool = False  # in that folder, for the warm starts of later runs
     is_batch_file: bool = False  # later runs may start its Python command without it
     steps: int = 0  # end the run after this many optimizer steps
     ranks: int = 0  # how many the first run had, which a run on the CPU must have too
