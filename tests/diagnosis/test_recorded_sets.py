@@ -16,16 +16,13 @@ CASES = {
 }
 
 
-# In its recording, the run with Dynamo alone kept the dropout in attention that it was to do without.
-OTHER_DRAWS = "compiled/bert_float16_train"
-
-
 def test_a_healthy_model_whose_draws_cannot_be_levelled_is_not_accused():
-    manifest, runs = recorded(f"sets/{OTHER_DRAWS}")
+    """In this recording, the run with Dynamo alone kept the dropout in attention that it was to do without."""
+    manifest, runs = recorded("sets/compiled/bert_with_other_draws")
     assert verdict_from(manifest, runs.values()).findings[0].reason == "other_draws"
 
 
-@pytest.mark.parametrize("name", [name for name in CASES if name != OTHER_DRAWS])
+@pytest.mark.parametrize("name", CASES)
 def test_its_runs_give_the_expected_verdict(name):
     (manifest, runs), expected = recorded(f"sets/{name}"), CASES[name]
     verdict = verdict_from(manifest, runs.values())
