@@ -19,7 +19,7 @@ from reprobundle.runtimes.local.host import HostRuntime
 from reprobundle.runtimes.local.warm import WarmProcess, WarmProcesses
 
 _SECONDS_BETWEEN_LOOKS = 0.1
-# Most diagnoses repeat no run, so the process for repeats loads ahead only where it slows nothing.
+# Most diagnoses repeat no run, so the process for repeats loads ahead only where cores are to spare.
 _CORES_WITH_NONE_FOR_REPEATS = 7
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import ctypes
 import functools
-from typing import Any, Callable, Iterator
+from typing import Any, Callable, ContextManager, Iterator
 
 import torch
 
@@ -21,6 +21,11 @@ def threads_for(elements: int) -> Iterator[None]:
         yield
     finally:
         set_threads(most)
+
+
+def one_thread_if_small(elements: int) -> ContextManager[None]:
+    """For the script's own thread. A smaller team would end the other threads, and its next call start them again."""
+    return threads_for(elements) if elements < _ELEMENTS_FOR_A_THREAD else contextlib.nullcontext()
 
 
 @functools.lru_cache(maxsize=None)

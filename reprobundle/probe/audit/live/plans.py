@@ -18,7 +18,7 @@ from ...ops.calls import CPU, Arguments, Outputs, device_of, outputs_of
 from ...ops.operators import SCRATCH_ARGUMENTS
 from ...ops.rules.rule import Kind
 from ...ops.tensors import HALF_TYPES, is_inexact, same_values, tensors_in
-from ...ops.threads import threads_for
+from ...ops.threads import one_thread_if_small
 from ..call import Call
 from ..reference import widened
 from .on_device import is_product, product_on_device, screens_in, widens_in_blocks, with_kept_output
@@ -68,7 +68,7 @@ class CallPlan:
         self.bytes = _bytes_held(call)
         # A formula takes no more threads than it needs by itself.
         is_threaded = self.device == CPU and operator.kind not in (Kind.EXACT, Kind.ELEMENTWISE)
-        self.threads = functools.partial(threads_for, call.elements) if is_threaded else contextlib.nullcontext
+        self.threads = functools.partial(one_thread_if_small, call.elements) if is_threaded else contextlib.nullcontext
         self.is_relaxed = functools.partial(is_relaxed, operator.rule.tf32_family, call.architecture, call.narrowest)
         self.tolerate(Tolerance({}))
 

@@ -12,7 +12,7 @@ from torch import Tensor
 from ...ops.calls import CPU, Outputs, device_of
 from ...ops.operators import Operator
 from ...ops.tensors import is_inexact, map_tensors
-from ...ops.threads import threads_for
+from ...ops.threads import one_thread_if_small
 from ..call import Call, Judgement
 from ..judging.bounds import TF32_EPS
 from ..judging.judge import is_open_on_device, judge_on_device
@@ -50,7 +50,7 @@ class Screen:
         `relaxed` is for a call that was made earlier, perhaps under other switches.
         """
         try:
-            threads = threads_for(call.elements) if call.architecture == "cpu" else _NOTHING_TO_DO
+            threads = one_thread_if_small(call.elements) if call.architecture == "cpu" else _NOTHING_TO_DO
             with undisturbed(call.operator), threads:
                 if call.operator.is_random(call.arguments):
                     judgement = judge_draws(thinned(call))

@@ -26,7 +26,7 @@ from ...ops.context import is_in_backward
 from ...ops.operators import Operator
 from ...ops.rules.rule import Kind
 from ...ops.tensors import StorageNotes, dtype_name, fills_storage, is_plain, joined, tensors_in
-from ...ops.threads import threads_for
+from ...ops.threads import one_thread_if_small
 from ...recording.ledger import CallSite
 from ...system.this_process import at_fork
 
@@ -140,7 +140,7 @@ class Trail:
         sample = values if step == 1 else values.reshape(-1)[::step]
         # Each attention kernel builds its mask with a fill of its own, such as -inf or the least float16.
         may_be_mask = operator.kind is Kind.EXACT and output.is_floating_point() and output.element_size() > 1
-        with threads_for(_MOST_ELEMENTS) if sample.is_cpu else contextlib.nullcontext():
+        with one_thread_if_small(_MOST_ELEMENTS) if sample.is_cpu else contextlib.nullcontext():
             self._keep(entry, sample.clamp(min=HIGHEST_FILL) if may_be_mask else sample)
         return entry
 
