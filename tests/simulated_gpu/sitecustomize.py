@@ -7,7 +7,8 @@ import sys
 
 
 def install():
-    if "_reprobundle_probe.warm.server" in sys.modules:  # which would take a look at the variable for a library's
+    # If the variable were read in a warm process, the runs on the CPU would need a second one.
+    if "_reprobundle_probe.warm.server" in sys.modules:
         install_until_hidden()
     elif os.environ.get("CUDA_VISIBLE_DEVICES") != "-1":
         plug_in()

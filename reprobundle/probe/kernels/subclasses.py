@@ -17,7 +17,7 @@ def install() -> None:
 
 
 def share_wrapped_attention() -> None:
-    """A subclass is told of a call under the native name, and the code of Dynamo's graphs calls it by that."""
+    """Dynamo's graphs call it by the native name, and a subclass knows it by comparing that with the public one."""
     name = "scaled_dot_product_attention"
     if hasattr(torch._C._nn, name):
         setattr(torch._C._nn, name, getattr(torch.nn.functional, name))

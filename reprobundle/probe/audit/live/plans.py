@@ -28,6 +28,7 @@ from .snapshot import is_relaxed
 _ALIGNMENT = 16  # in elements, as `copy_to` keeps it
 _address_of = Tensor.__base__.data_ptr  # past the probe's own wrappers
 _SIMPLE_FLOATS = (torch.float64, torch.float32, *HALF_TYPES)
+# Attention's backward pass is given the last two, the state of the generator, even with no dropout.
 _NEVER_INDICES = ("self", "other", "tensors", "elements", "test_elements", "philox_seed", "philox_offset")
 
 
