@@ -155,6 +155,12 @@ def watch(options: argparse.Namespace) -> None:
             print(f"watch {model}: {1000 * bare[model]:.2f} ms a step bare, {seconds / bare[model]:.2f} times watched")
 
 
+def bare_seconds(script: Path) -> float:
+    """Of a second run. The first fills the machine's caches for the capture too, and would flatter the ratio."""
+    python(script)
+    return python(script)[0]
+
+
 def captured(script: Path, scratch: Path) -> tuple[float, str]:
     bundle = scratch / f"{script.stem}.zip"
     seconds, _ = python(*COMMAND, "capture", "-o", bundle, script)
@@ -165,13 +171,13 @@ def captured(script: Path, scratch: Path) -> tuple[float, str]:
 
 def capture(options: argparse.Namespace) -> None:
     for script in (REPOSITORY / f"benchmarks/cases/{name}.py" for name in options.cases):
-        (bare, _), (seconds, verdict) = python(script), captured(script, options.keep)
+        bare, (seconds, verdict) = bare_seconds(script), captured(script, options.keep)
         print(f"capture {script.stem}: {bare:.1f} s bare, {seconds:.1f} s, {seconds / bare:.1f} times; {verdict}")
 
 
 def field_case(name: str, options: argparse.Namespace) -> None:
     script = REPOSITORY / f"benchmarks/field/{name}.py"
-    (bare, _), (seconds, verdict) = python(script), captured(script, options.keep)
+    bare, (seconds, verdict) = bare_seconds(script), captured(script, options.keep)
     print(f"{name}: {bare:.1f} s bare, a verdict in {seconds:.0f} s; {verdict}")
 
 
