@@ -130,9 +130,8 @@ def capture(request: Request, may_repeat: Callable[[list[str]], bool]) -> Manife
             progress.say(f"{first.python} has gone, so there is no diagnosis. Use an environment that lasts.")
             return written
 
-        warm = warming.processes.for_repeating(run.ending)
         runner = ScriptRunner(
-            HostRuntime(first.python, caches=warming.caches, warm=warm, compiles=run.compiled),
+            HostRuntime(first.python, caches=warming.caches, warm=warming.processes, first=run),
             first.private_command,
             bundle.files,
             bundle.manifest.seeds.start,

@@ -116,9 +116,7 @@ class ScriptRunner:
         return Job(
             plan,
             timeout=self.time_limit(experiment),
-            # Forks share the layout of their memory, which could hide that results vary from one run to the next.
-            may_start_warm=experiment.repeat % 2 == 0 or experiment.repeat <= _LAST_ODD_WARM_REPEAT,
-            warm_process=experiment.repeat % 2,
+            warm_process=_warm_process_for(experiment.repeat),
             files=self.files,
             shadow=self.shadow,
             folder=command.folder,
@@ -127,3 +125,8 @@ class ScriptRunner:
                 self.seed, experiment.device, {**self.variables, **variables_with(experiment.changes)}
             ),
         )
+
+
+def _warm_process_for(repeat: int) -> int | None:
+    """Forks share the layout of their memory, which could hide that results vary from one run to the next."""
+    return None if repeat % 2 and repeat > _LAST_ODD_WARM_REPEAT else repeat % 2

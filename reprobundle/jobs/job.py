@@ -27,8 +27,7 @@ class Job:
     variables: Mapping[str, str] = field(default_factory=dict)
     shadow: Path | None = None  # what the first run found outside `files` and changed, for a run on that machine
     stop: threading.Event = field(default_factory=threading.Event)  # ends it as its time limit would
-    may_start_warm: bool = False  # as a fork of a process that has made its imports, where the runtime has one
-    warm_process: int = 0  # runs with different numbers are forks of different ones
+    warm_process: int | None = None  # which one it may be a fork of, where the runtime has any. None starts it cold
 
     @property
     def is_altered(self) -> bool:

@@ -49,9 +49,8 @@ def open_runtime(
     chose_the_cpu = choices.gpu and choices.gpu.backend == "cpu"
     if kind != "host" and not chose_the_cpu and is_wsl() and (advice := _WSL_ADVICE.get(devices.target.backend)):
         progress.say(advice)
-    with tempfile.TemporaryDirectory(prefix="reprobundle-") as folder, WarmProcesses() as processes:
+    with tempfile.TemporaryDirectory(prefix="reprobundle-") as folder, WarmProcesses() as warm:
         first = next(iter(manifest.runs), None)
-        warm, compiles = processes.for_repeating(first.ending if first else None), first is None or first.compiled
         hub_cache, caches = Path(folder, "hub"), Path(folder, "caches")
         hub_cache.mkdir()
         hub.fetch(manifest.models, hub_cache, manifest.format_version)
@@ -67,8 +66,8 @@ def open_runtime(
         elif kind == "venv":
             found = recipes(manifest, devices.target, choices)
             base = find_python(python) if python else find_base_python(found[0].python)
-            venv = HostRuntime(ensure_venv(found, base), hub_cache, caches, warm, compiles)
+            venv = HostRuntime(ensure_venv(found, base), hub_cache, caches, warm, first)
             venv.name = "the venv"
             yield venv
         else:
-            yield HostRuntime(find_python(python), hub_cache, caches, warm, compiles)
+            yield HostRuntime(find_python(python), hub_cache, caches, warm, first)

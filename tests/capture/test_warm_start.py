@@ -15,9 +15,10 @@ from pathlib import Path
 import psutil
 import pytest
 from bundles import REPOSITORY
+from runs import run as recording
 
 from reprobundle.bundle.model.command import Command
-from reprobundle.bundle.model.runs import Ending, Experiment
+from reprobundle.bundle.model.runs import Experiment
 from reprobundle.experiments.script import ScriptRunner, run_variables
 from reprobundle.jobs.job import Job
 from reprobundle.probe.base import log
@@ -219,11 +220,12 @@ class Lab:
     def __init__(self, top, processes):
         self.top, self.processes = top, processes
 
-    def run(self, *arguments, warm=True, timeout=100, **plan):
+    def run(self, *arguments, warm=True, timeout=100, first=None, **plan):
         """Its outcome, and its events but for what is bound to differ."""
         plan = Plan("run", script="s.py", root=".", seed=7, arguments=list(arguments), **plan)
-        job = Job(plan, timeout, self.top / "project", variables=run_variables(7, "cpu", {}), may_start_warm=True)
-        runtime = HostRuntime(sys.executable, caches=self.top / "caches", warm=self.processes if warm else None)
+        job = Job(plan, timeout, self.top / "project", variables=run_variables(7, "cpu", {}), warm_process=0)
+        processes = self.processes if warm else None
+        runtime = HostRuntime(sys.executable, caches=self.top / "caches", warm=processes, first=first)
         with runtime.execute(job) as outcome:
             lines = (outcome.out / log.EVENTS).read_text().replace(outcome.root, "").splitlines()
             return outcome, [json.loads(line) | {"pid": 0, "host_bytes": 0} for line in lines]
@@ -287,7 +289,7 @@ ENDING = """
 def test_a_warm_run_ends_as_python_would_for_the_scripts_own_objects(tmp_path):
     with lab_in(tmp_path, "landlock") as lab:
         write(tmp_path, {"project/s.py": ENDING})
-        job = Job(Plan("run", script="s.py", root="."), 100, tmp_path / "project", may_start_warm=True)
+        job = Job(Plan("run", script="s.py", root="."), 100, tmp_path / "project", warm_process=0)
         with HostRuntime(sys.executable, caches=tmp_path / "caches", warm=lab.processes).execute(job) as outcome:
             files = Path(outcome.root)
             contents = [(files / name).read_bytes() for name in ("plain", "held")]
@@ -310,10 +312,16 @@ def test_a_crash_as_the_libraries_are_taken_apart_is_met_again(tmp_path):
     """
     with lab_in(tmp_path, "landlock") as lab:
         write(tmp_path, {"project/s.py": script})
-        assert lab.processes.for_repeating(Ending("signal", "SIGABRT"))
-        assert lab.run()[0].status == -signal.SIGABRT
-        assert lab.processes.for_repeating(Ending("finished"))
-        assert lab.run()[0].status == 0
+        assert lab.run(first=recording(ending="signal").run)[0].status == -signal.SIGABRT
+        assert lab.run(first=recording(ending="finished").run)[0].status == 0
+
+
+@pytest.mark.slow
+def test_a_run_that_timed_out_is_repeated_with_its_imports(tmp_path):
+    with lab_in(tmp_path, "landlock") as lab:
+        write(tmp_path, {"project/s.py": "import asking, os\nprint(asking.LOADED_IN == os.getpid())"})
+        imported = [lab.run(first=recording(ending=kind).run)[0].stdout for kind in ("timeout", "finished")]
+    assert imported == ["True\n", "False\n"]
 
 
 @pytest.mark.slow

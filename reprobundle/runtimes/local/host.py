@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
+from reprobundle.bundle.model.runs import Run
 from reprobundle.jobs import tuning
 from reprobundle.jobs.job import Job, Outcome, hub_variables
 from reprobundle.jobs.scratch import NoRoomError, copy_folder, scratch_folder
@@ -16,7 +17,7 @@ from reprobundle.probe.base.plan import Plan
 from reprobundle.probe.files import shadow
 from reprobundle.probe.process.survey_handshake import HIDDEN_GPUS
 from reprobundle.probe.system.files import TEMPORARY_VARIABLES
-from reprobundle.probe.warm.protocol import OTHER_VARIABLES, RETREATED
+from reprobundle.probe.warm.protocol import OTHER_VARIABLES, RETREATED, Request
 from reprobundle.runtimes.local import protection
 from reprobundle.runtimes.local.caches import Caches
 from reprobundle.runtimes.local.guarded import OUT, probe_command, write_plan
@@ -31,6 +32,7 @@ class HostRuntime:
     """Its runs share the compile and tuning caches in the folder `caches`. Without one, each has empty ones.
 
     With `warm` as well, a run is a fork of a process that has made its script's opening imports, where that is safe.
+    `first` is the run that its runs repeat, if there is one.
     """
 
     def __init__(
@@ -39,13 +41,16 @@ class HostRuntime:
         hub_cache: Path | None = None,
         caches: Path | None = None,
         warm: WarmProcesses | None = None,
-        compiles: bool = True,
+        first: Run | None = None,
     ) -> None:
         self.name = python
         self._python = python
         self._hub_cache = hub_cache
-        self._caches = caches and Caches(caches.resolve(), compiles=compiles)
-        self._warm = warm
+        self._caches = caches and Caches(caches.resolve(), compiles=first is None or first.compiled)
+        # A run that is spared its imports could finish within a time limit that the first one missed.
+        self._warm = None if first and first.ending.kind == "timeout" else warm
+        # The first may have died as its libraries were taken apart.
+        self._may_end_quickly = first is None or first.ending.kind == "finished"
 
     @contextmanager
     def execute(self, job: Job) -> Iterator[Outcome]:
@@ -64,8 +69,11 @@ class HostRuntime:
         while warm and warm.is_alive:
             with warm.scratch_folder() as scratch:
                 ready, variables = self._prepare(job, scratch)
-                cwd, python_path = scratch / _FILES / job.folder, _python_path(job, scratch)
-                forked = warm.fork(write_plan(ready.plan, scratch), cwd, variables, python_path, job)
+                plan_file, cwd = write_plan(ready.plan, scratch), scratch / _FILES / job.folder
+                python_path = _python_path(job, scratch)
+                forked = warm.fork(
+                    Request(str(plan_file), str(cwd), variables, python_path, self._may_end_quickly), job
+                )
                 outcome = forked and _outcome_on_copy(forked, job, scratch)
                 if forked and outcome and forked.counts:
                     yield outcome
@@ -90,7 +98,7 @@ class HostRuntime:
         """
         plan = job.plan
         sets_variables = plan.has("variable") or any(switches.WORKAROUNDS[s].variables for s in plan.targets("switch"))
-        if not (job.may_start_warm and job.files) or sets_variables:
+        if job.warm_process is None or not job.files or sets_variables:
             return
         python_path = [job.files / each for each in job.python_path]
         for variables in (dict(job.variables.items() - HIDDEN_GPUS.items()), job.variables):

@@ -17,7 +17,6 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import IO, Any
 
-from reprobundle.bundle.model.runs import Ending
 from reprobundle.jobs.job import Job, ends_in_time
 from reprobundle.jobs.scratch import scratch_folder
 from reprobundle.probe.base.plan import Plan
@@ -79,7 +78,6 @@ class WarmProcess:
         self._control, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
         self._has_failed = False
         self._asked: set[object] = set()
-        self.runs_end_quickly = True
         # Whatever a library keeps of these names is found by them, and exchanged for a run's own.
         scratch = self._folder / secrets.token_hex(6)
         cwd, self._saw_gpu = scratch / f"{scratch.name}-cwd", scratch / protocol.SAW_GPU
@@ -124,11 +122,9 @@ class WarmProcess:
         finally:
             shutil.rmtree(folder, ignore_errors=True)  # what is left goes with the folder above
 
-    def fork(
-        self, plan_file: Path, cwd: Path, variables: dict[str, str], python_path: list[str], job: Job
-    ) -> Forked | None:
+    def fork(self, request: protocol.Request, job: Job) -> Forked | None:
         """It waits for the imports, for as long as the job itself may take."""
-        request = protocol.Request(str(plan_file), str(cwd), variables, python_path, self.runs_end_quickly)
+        plan_file = Path(request.plan_file)
         plan_file.with_name(protocol.REQUEST).write_text(json.dumps(dataclasses.asdict(request)))
         line, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
         (stdout, their_stdout), (stderr, their_stderr) = os.pipe(), os.pipe()
@@ -166,15 +162,8 @@ class WarmProcesses(contextlib.ExitStack):
         super().__init__()
         self.late_imports: list[protocol.LateImport] = []  # as the first run listed them
         self._processes: dict[object, WarmProcess] = {}
-        self._runs_end_quickly = True
         self._lock = threading.Lock()
         self._parent = self.enter_context(ThreadPoolExecutor(1))  # the threads that ask may end sooner
-
-    def for_repeating(self, first: Ending | None) -> "WarmProcesses | None":
-        """None if a run that is spared its imports could finish within a time limit that the first one missed."""
-        # The first may have died as its libraries were taken apart.
-        self._runs_end_quickly = first is None or first.kind == "finished"
-        return None if first and first.kind == "timeout" else self
 
     def get(
         self, python: str, imports: Sequence[str], variables: Mapping[str, str], caches: Path, seed: int, number: int
@@ -186,7 +175,6 @@ class WarmProcesses(contextlib.ExitStack):
             if key not in self._processes:
                 self._processes[key] = self._parent.submit(WarmProcess, python, variables, caches, seed, self).result()
             self._processes[key].ask_to_import(imports, self.late_imports)
-            self._processes[key].runs_end_quickly = self._runs_end_quickly
             return self._processes[key]
 
 
