@@ -108,7 +108,7 @@ class RunReader:
             stderr=without_paths(outcome.stderr, *self._roots),
             used_gpu=bool(processes.on_gpu),
             compiled=seen.last(events.Compiled) is not None,
-            seeded={event.library: event.seed for event in seen.all(events.Seeded)},
+            seeded=self._first_seeds(),
             switches=states[0].switches if states else {},
             series=[],
             values="",
@@ -134,6 +134,13 @@ class RunReader:
         values = sorted(seen.all(events.ValueRecorded), key=lambda each: processes.order_of(each.pid))
         results = [self._result(*each) for each in enumerate(values)]
         return Recording(run, [*results, *self._replies.results(len(results))], self._evidence)
+
+    def _first_seeds(self) -> dict[str, str]:
+        """Ranks often have a seed each, and set them in any order."""
+        seeds: dict[str, str] = {}
+        for event in sorted(self._seen.all(events.Seeded), key=lambda each: self._processes.order_of(each.pid)):
+            seeds.setdefault(event.library, event.seed)
+        return seeds
 
     def _name_of(self, path: str) -> str:
         file = os.path.normpath(path)

@@ -52,6 +52,13 @@ def test_each_process_has_its_own_seed_and_its_files_packed(workspace, quick):
     assert manifest_of(bundle).files == sorted(["s.py", *(f"{route}.txt" for route in ROUTES)])
 
 
+@pytest.mark.parametrize("lines", ["{own}\n{child}", "{child}\n{own}"], ids=["child last", "child first"])
+def test_the_seed_that_is_listed_does_not_depend_on_which_process_is_first(workspace, quick, lines):
+    child = "subprocess.run([sys.executable, '-c', 'import random; random.seed(2)'])"
+    workspace.write("s.py", "import random, subprocess, sys\n" + lines.format(own="random.seed(1)", child=child))
+    assert manifest_of(quick("s.py")[0]).runs[0].seeded == {"python": "1"}
+
+
 def test_the_users_own_sitecustomize_still_runs(workspace, quick, tmp_path):
     (tmp_path / "libraries").mkdir()
     (tmp_path / "libraries/sitecustomize.py").write_text("MARK = 'mine'\n")

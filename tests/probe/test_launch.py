@@ -73,6 +73,17 @@ def test_the_scripts_own_seeds_are_noted(probe):
     }
 
 
+def test_the_seeds_of_a_data_loaders_workers_are_not_the_scripts(probe):
+    run = probe("""
+        import numpy, torch
+        def start(worker):
+            numpy.random.seed(torch.initial_seed() % 2**32)
+        if __name__ == "__main__":
+            print(len(list(torch.utils.data.DataLoader([1, 2], num_workers=1, worker_init_fn=start))))
+    """)
+    assert (run.stdout, run.events("seeded")) == ("2\n", [])
+
+
 def test_pytest_shows_none_of_the_probes_frames(probe, monkeypatch):
     monkeypatch.setenv("PYTEST_DISABLE_PLUGIN_AUTOLOAD", "1")
     run = probe("""

@@ -9,6 +9,7 @@ from typing import Any
 
 from ..base.hooks import Function, after_import, wrap
 from ..base.log import Log
+from ..base.places import frames
 from ..base.plan import Plan
 from .children import COMMAND_KEY, SCRIPT_KEY, Process
 
@@ -28,7 +29,7 @@ def install(plan: Plan, process: Process, log: Log) -> None:
     def note(library: str) -> Function:
         def around(original: Function, *args: Any, **kwargs: Any) -> Any:
             given = next(iter((*args, *kwargs.values())), None)
-            if given is not None and library not in noted:
+            if given is not None and library not in noted and not _is_in_a_loaders_worker():
                 noted.add(library)
                 log.emit("seeded", library=library, seed=str(given)[:100])
             return original(*args, **kwargs)
@@ -55,3 +56,8 @@ def install(plan: Plan, process: Process, log: Log) -> None:
     wrap(random, "seed", note("python"))
     after_import("numpy.random", seed_numpy)
     after_import("torch", seed_torch)
+
+
+def _is_in_a_loaders_worker() -> bool:
+    """A DataLoader seeds its workers with a number that it draws, which leaves an unseeded script as random as ever."""
+    return any(frame.f_globals.get("__name__") == "torch.utils.data._utils.worker" for frame in frames())
