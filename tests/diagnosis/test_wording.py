@@ -143,3 +143,11 @@ def test_a_run_that_is_cut_and_one_that_fails_are_each_given_their_own_ending():
     assert describe_difference(difference, ("on the CPU", "on the GPU")) == (
         "the script finishes its 32 optimizer steps on the CPU and exits with status 3 on the GPU"
     )
+
+
+def test_calls_in_which_no_fault_was_found_are_not_called_right():
+    """The screen misses a fault that the GPU's float64 kernel shares."""
+    manifest, runs = recorded("avg_pool_channels_last_grad")
+    runs = with_observations(runs, "wrong", lambda seen: [replace(seen, hits=5, calls=24)])
+    summary = verdict_from(manifest, runs).findings[0].summary
+    assert summary.endswith("It is wrong every time on these inputs. The fault was found in 5 of 24 calls.")
