@@ -6,6 +6,7 @@ from msgspec.structs import replace
 
 from reprobundle import progress
 from reprobundle.bundle.contents import Bundle
+from reprobundle.bundle.model.runs import Run
 from reprobundle.diagnosis.diagnose import diagnose_gpu_against_cpu
 from reprobundle.diagnosis.effort import Effort
 from reprobundle.diagnosis.environment import MachineChecks, with_explanation, with_warnings
@@ -19,6 +20,20 @@ from reprobundle.minimize.code import code_reproducers_for
 from reprobundle.minimize.search import Minimizer, reproducers_for
 from reprobundle.reports.findings.verdict import verdict_of
 
+_MANY_STEPS = 100
+_LONG_SECONDS = 15
+
+
+def advice_on_steps(first: Run) -> str | None:
+    """A run that was cut needs none, and nor does one that went bad at a certain step."""
+    is_whole = first.ending.kind == "finished" and not first.ending.steps and not first.first_bad_step
+    if not is_whole or first.steps <= _MANY_STEPS or first.seconds <= _LONG_SECONDS:
+        return None
+    return (
+        f"the script took {first.steps:,} optimizer steps, and auditing them all takes many times as long. "
+        "If the problem shows early, stop and capture again with --steps 20."
+    )
+
 
 def diagnosed(
     bundle: Bundle, runner: ScriptRunner, effort: Effort, cpu_timeout: float | None, minimize_time: float
@@ -29,6 +44,8 @@ def diagnosed(
     checks = MachineChecks(environment)
     store = RunStore([first], queue, ("cpu", "gpu") if environment.gpus else ("cpu",))
     gpu, cpu = gpu_and_cpu(environment, store, effort.full_audit, cpu_at_any_size=cpu_timeout is None)
+    if advice := advice_on_steps(first.run):
+        progress.say(advice)
     try:
         with queue:
             queue.set_parallelism(first.run, environment.gpus, cpu_timeout)

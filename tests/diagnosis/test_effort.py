@@ -11,6 +11,7 @@ from msgspec.structs import replace
 from reprobundle.bundle.contents import Recording
 from reprobundle.bundle.model.environment import Gpu
 from reprobundle.bundle.model.runs import Ending, Experiment
+from reprobundle.capture.diagnosing import advice_on_steps
 from reprobundle.diagnosis.effort import Effort
 from reprobundle.diagnosis.runs.store import RunStore
 from reprobundle.experiments.queue import RunQueue
@@ -166,6 +167,23 @@ def test_runs_go_side_by_side_only_where_cores_and_memory_allow(
     first = recorded("top_rated_items")[1][Experiment("gpu")].run
     first = replace(first, host_bytes=host * GB, gpu_bytes=gpu * GB, ending=Ending(ending))
     assert capacity.parallel_runs_for(first, [Gpu("H100", "sm_90", 80 * GB)]) == lanes
+
+
+@pytest.mark.parametrize(
+    ("changes", "advised"),
+    [
+        ({}, True),
+        ({"steps": 30}, False),
+        ({"seconds": 3}, False),
+        ({"first_bad_step": 4000}, False),
+        ({"ending": Ending("finished", steps=5000)}, False),
+        ({"ending": Ending("exception")}, False),
+    ],
+)
+def test_only_a_long_training_run_that_can_be_cut_is_told_of_steps(changes, advised):
+    first = recorded("top_rated_items")[1][Experiment("gpu")].run
+    advice = advice_on_steps(replace(first, **{"steps": 5000, "seconds": 20, **changes}))
+    assert ("5,000 optimizer steps" in advice and "--steps" in advice) if advised else advice is None
 
 
 @pytest.mark.slow
