@@ -130,3 +130,20 @@ def test_the_audit_goes_on_after_torch_takes_its_modes_off_to_print(probe):
     assert [values for _, _, values in run.results] == [[3], [2, 2]] * 3
     (tally,) = run.events("tally")
     assert tally["audited"] == tally["calls"] >= 6
+
+
+def test_a_fault_that_does_not_come_back_is_said_to_be_right_when_repeated(probe):
+    run = probe(
+        """
+        import torch
+        factors = [0.5]
+        def tanh(x):
+            return torch.tanh(x, out=torch.empty_like(x)) * (factors.pop() if factors else 1)
+        planted = torch.library.Library("aten", "IMPL")
+        planted.impl("tanh", tanh, "CPU")
+        torch.ones(3).tanh()
+        """,
+        instrument="audit",
+    )
+    (wrong,) = run.events("observed", kind="wrong")
+    assert (wrong["reason"], wrong["detail"]) == ("intermittent", "right in all 10 repeats of the call")

@@ -81,7 +81,8 @@ class FaultReporter:
             and self._worker.do(functools.partial(judge, again)).kind == "ok"
             for again in repeats
         )
-        notes = [f"wrong in {len(repeats) - right} of {len(repeats)} repeats of the call"] if right else []
+        how_often = "right in all" if right == len(repeats) else f"wrong in {len(repeats) - right} of"
+        notes = [f"{how_often} {len(repeats)} repeats of the call"] if right else []
         if right == 0:
             contiguous = map_tensors(lambda tensor: tensor.clone(memory_format=torch.contiguous_format), call.arguments)
             wide = map_tensors(widen, call.arguments)
