@@ -150,4 +150,4 @@ def test_calls_in_which_no_fault_was_found_are_not_called_right():
     manifest, runs = recorded("avg_pool_channels_last_grad")
     runs = with_observations(runs, "wrong", lambda seen: [replace(seen, hits=5, calls=24)])
     summary = verdict_from(manifest, runs).findings[0].summary
-    assert summary.endswith("It is wrong every time on these inputs. The fault was found in 5 of 24 calls.")
+    assert summary.endswith("It is wrong every time on these inputs.")

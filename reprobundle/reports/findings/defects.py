@@ -93,10 +93,10 @@ def _(reason: WrongKernel) -> Text:
     summary = f"{call.operator} {claim}{_what_is_wrong(fault)}, and {reference} gives {fault.expected}."
     if call.comes_and_goes:
         summary += f" The fault comes and goes: it shows in {call.hits:,} of {call.calls:,} calls."
-    elif call.hits < call.calls:
-        if fault.against == "float64":  # other kinds of call are not always repeated
-            summary += " It is wrong every time on these inputs."
-        # The rest need not be right, since the screen misses a fault that the device's wider kernel shares.
+    elif call.hits < call.calls and fault.against == "float64":
+        # The other calls need not be right, since the screen misses a fault that the device's wider kernel shares.
+        summary += " It is wrong every time on these inputs."
+    elif call.hits < call.calls:  # such a call is not always repeated
         summary += f" The fault was found in {call.hits:,} of {call.calls:,} calls."
     if len(reason.ranks) > 1:
         summary += f" The fault shows on ranks {_listed(reason.ranks)}."
