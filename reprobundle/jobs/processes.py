@@ -39,6 +39,10 @@ class Processes:
         """It sorts processes alike in every run."""
         return self._ranks.get(pid, -1), self._orders.get(pid, [])
 
+    def ordered(self, kind: type[events.Wanted]) -> list[events.Wanted]:
+        """Process by process, and as each process wrote them."""
+        return sorted(self._seen.all(kind), key=lambda each: self.order_of(each.pid))
+
     def is_script(self, pid: int) -> bool:
         return pid in self._entered and self._entered[pid].key == SCRIPT_KEY
 

@@ -131,14 +131,13 @@ class RunReader:
             replies=self._replies.records(),
             attended=self._is_attended,
         )
-        values = sorted(seen.all(events.ValueRecorded), key=lambda each: processes.order_of(each.pid))
-        results = [self._result(*each) for each in enumerate(values)]
+        results = [self._result(*each) for each in enumerate(processes.ordered(events.ValueRecorded))]
         return Recording(run, [*results, *self._replies.results(len(results))], self._evidence)
 
     def _first_seeds(self) -> dict[str, str]:
         """Ranks often have a seed each, and set them in any order."""
         seeds: dict[str, str] = {}
-        for event in sorted(self._seen.all(events.Seeded), key=lambda each: self._processes.order_of(each.pid)):
+        for event in self._processes.ordered(events.Seeded):
             seeds.setdefault(event.library, event.seed)
         return seeds
 
@@ -262,7 +261,7 @@ class RunReader:
         """What several workers of one rank saw is told once."""
         counts = {pid: iter(tally.counts) for pid, tally in tallies.items()}
         merged: dict[object, Observation] = {}
-        for event in sorted(self._seen.all(events.Observed), key=lambda each: self._processes.order_of(each.pid)):
+        for event in self._processes.ordered(events.Observed):
             hits, calls = next(counts.get(event.pid, iter(())), (1, 1))
             rank, marginal = self._processes.rank_of(event.pid), bool(event.fault and event.fault.marginal)
             key = event.kind, event.operator, event.device, event.detail, marginal, rank
